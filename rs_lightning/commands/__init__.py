@@ -1,0 +1,1 @@
+"""Argument handling for the commands. Heavy imports wait until the arguments are checked."""

@@ -1,0 +1,1 @@
+"""One run from a plain config, and what it leaves on disk."""

@@ -1,0 +1,146 @@
+"""A metric drawn against one swept key."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from rs_lightning.errors import InputError
+from rs_lightning.report import labels
+from rs_lightning.report.labels import belongs_to_head, describe, head_label, is_number, is_unset, show
+from rs_lightning.report.summary import COLUMNS
+
+MAX_PANELS = 12
+MAX_LINES = 24
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_FIXED_COLOURS = {"softmax": "#555555", "empirical": "#E69F00"}
+_COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
+_MARKERS = "os^Dv<>P"
+_DASHES = ("-", "--", ":", "-.")
+_PANEL_SIZE = (3.3, 2.6)  # inches
+
+Record = dict[str, Any]
+
+
+def draw_curves(table: pd.DataFrame, over: str, *, metric: str = "balanced_accuracy", prior: str = "uniform") -> Figure:
+    """Draw a table from `summarize_sweep`, or some of its rows, against the swept key `over`.
+
+    Each variant of a head is a line with 95% intervals, and each mix of the other keys is a panel.
+    A head that ignores `over` is a level line with a band.
+    """
+    keys = [key for key in table.columns if key not in COLUMNS]
+    if over not in keys:
+        raise InputError(f"{over!r} was not swept. Draw over one of: {', '.join(keys)}.")
+    rows = table[(table["metric"] == metric) & (table["prior"] == prior)]
+    if rows.empty:
+        raise InputError(f"The table has no rows with the metric {metric!r} and the prior {prior!r}.")
+    records = rows.astype(object).where(rows.notna(), None).to_dict("records")
+    line_keys = [key for key in keys if belongs_to_head(key) and (key != over or key == "head")]
+    panel_keys = [key for key in keys if not belongs_to_head(key) and key != over]
+
+    panels: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    lines: dict[str, Record] = {}
+    for record in records:
+        line = {key: record[key] for key in line_keys}
+        lines[head_label(line)] = line
+        panels["\n".join(describe({key: record[key]}) for key in panel_keys)][head_label(line)].append(record)
+    values = {record[over] for record in records} - ({None} if belongs_to_head(over) else set())
+    ticks = sorted(values, key=lambda value: labels.order([value]))
+    styles = _styles(dict(list(lines.items())[:MAX_LINES]))
+
+    title = f"{labels.METRICS[metric]} over {labels.printable(over)}, {prior} prior"
+    for noun, total, most in (("panels", len(panels), MAX_PANELS), ("lines", len(lines), MAX_LINES)):
+        if total > most:
+            title += f"; the first {most} of {total} {noun}"
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
+        figure, axes = _canvas(min(len(panels), MAX_PANELS), len(panel_keys), title, styles)
+        for ax, (name, panel) in zip(axes, panels.items(), strict=False):
+            _draw_panel(ax, panel, styles, over, ticks, labels.scale(metric))
+            ax.set_title(name, fontsize=9, y=1)
+    return figure
+
+
+def _styles(lines: dict[str, Record]) -> dict[str, Record]:
+    """A colour for each head and its options; marker and dashes tell its values of C apart."""
+    colours: dict[str, str] = {}
+    members: dict[str, int] = defaultdict(int)
+    styles = {}
+    for label, line in lines.items():
+        family = head_label({key: value for key, value in line.items() if key != "C"})
+        if family not in _FIXED_COLOURS:
+            colours.setdefault(family, _COLOURS[len(colours) % len(_COLOURS)])
+        colour = (colours | _FIXED_COLOURS)[family]
+        index = members[colour]
+        members[colour] += 1
+        styles[label] = {
+            "color": colour,
+            "marker": _MARKERS[index % len(_MARKERS)],
+            "linestyle": _DASHES[index % len(_DASHES)],
+            "markersize": 4,
+            "linewidth": 1.3,
+        }
+    return styles
+
+
+def _canvas(panels: int, title_lines: int, title: str, styles: dict[str, Record]) -> tuple[Figure, list[Axes]]:
+    """Panels with a legend to their right. Margins are set by hand: a layout engine would double the time."""
+    columns = 2 if panels == 4 else min(panels, 3)
+    rows = math.ceil(panels / columns)
+    heading = 0.16 * title_lines + 0.1
+    left, top, bottom, between = 0.6, 0.4 + heading, 0.55, 0.55 + heading
+    legend = 0.8 + 0.07 * max(map(len, styles))
+    plots = left + columns * _PANEL_SIZE[0]
+    panel_height = max(_PANEL_SIZE[1] - 0.5, 0.2 * len(styles) / rows)
+    width = max(plots + legend, left + 0.09 * len(title))
+    height = top + rows * panel_height + (rows - 1) * between + bottom
+    figure = Figure(figsize=(width, height))
+    margins = {"left": left / width, "right": plots / width, "top": 1 - top / height, "bottom": bottom / height}
+    spacing = {"wspace": 0.08, "hspace": between / panel_height}
+    grid = figure.subplots(rows, columns, sharey=True, squeeze=False, gridspec_kw=margins | spacing)
+    axes = list(grid.flat)
+    for spare in axes[panels:]:
+        spare.remove()
+    figure.suptitle(title, x=left / width, y=1 - 0.1 / height, ha="left", fontsize=11, fontweight="bold")
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    corner = (plots / width, 1 - top / height)
+    figure.legend(handles, list(styles), loc="upper left", bbox_to_anchor=corner, frameon=False, handlelength=3)
+    return figure, axes[:panels]
+
+
+def _draw_panel(
+    ax: Axes, panel: dict[str, list[Record]], styles: dict[str, Record], over: str, ticks: list[Any], scale: int
+) -> None:
+    # Ticks are evenly spaced, which gives C=inf and imbalance=null a place.
+    joined = all(is_unset(tick) or is_number(tick) for tick in ticks)
+    nudge = 0 if over == "head" else min(0.03, 0.3 / len(styles))  # keeps equal heads' bars from hiding each other
+    for index, (label, style) in enumerate(styles.items()):
+        records = panel.get(label, [])
+        points = sorted((r for r in records if r[over] in ticks), key=lambda r: ticks.index(r[over]))
+        for level in (r for r in records if r[over] not in ticks and r["mean"] is not None):
+            ax.axhline(level["mean"] * scale, **(style | {"marker": ""}))
+            if level["low"] is not None:
+                ax.axhspan(level["low"] * scale, level["high"] * scale, color=style["color"], alpha=0.13, linewidth=0)
+        if points:
+            x = np.array([ticks.index(r[over]) for r in points]) + nudge * (index - (len(styles) - 1) / 2)
+            mean, low, high = (np.array([r[c] for r in points], dtype=float) * scale for c in ("mean", "low", "high"))
+            ax.plot(x, mean, **(style if joined else style | {"linestyle": ""}))
+            gaps = np.full(len(x), np.nan)
+            ax.plot(x.repeat(3), np.column_stack([low, high, gaps]).ravel(), color=style["color"], linewidth=0.8)
+    shown = range(0, len(ticks), math.ceil(len(ticks) / 10) or 1)
+    names = [show(ticks[i]) for i in shown]
+    slant: Record = {"rotation": 20, "ha": "right", "fontsize": 8} if sum(map(len, names)) > 36 else {}
+    ax.set_xticks(shown, names, parse_math=False, **slant)
+    ax.set_xlim(-0.35, len(ticks) - 0.65)
+    if not slant:
+        ax.set_xlabel(labels.printable(over))
+    ax.locator_params(axis="y", nbins=5)
+    ax.ticklabel_format(axis="y", useOffset=False)
+    ax.grid(axis="y", color="#e6e6e6")
+    ax.set_axisbelow(True)
+    ax.spines[["top", "right"]].set_visible(False)

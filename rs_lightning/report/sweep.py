@@ -1,0 +1,144 @@
+"""A sweep's runs grouped into settings, with the keys that tell the settings apart."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rs_lightning.errors import InputError
+from rs_lightning.report.labels import REPLICATE_KEYS, belongs_to_head, describe, order
+from rs_lightning.report.results import Replicate, Run
+from rs_lightning.report.scan import Problem, scan
+from rs_lightning.runs.settings import effective_settings
+
+_GROUPS = ("data", "backbone", "optimizer", "trainer")
+_FIRST_KEYS = ("data", "backbone", "imbalance", "batch_size")
+
+
+@dataclass
+class Setting:
+    """Runs that differ in their seeds alone."""
+
+    values: dict[str, Any]
+    runs: dict[Replicate, Run] = field(default_factory=dict)
+
+    def pick(self, keys: Sequence[str]) -> tuple[Any, ...]:
+        return tuple(self.values.get(key) for key in keys)
+
+    def named(self, keys: Sequence[str]) -> dict[str, Any]:
+        return {key: self.values.get(key) for key in keys}
+
+
+@dataclass
+class Sweep:
+    directory: Path
+    settings: list[Setting]
+    head_keys: list[str]  # `head`, and the swept keys that are a head's own
+    shared_keys: list[str]  # the other swept keys: heads are compared only where these agree
+    problems: list[Problem]
+    duplicates: list[str]
+
+    @property
+    def keys(self) -> list[str]:
+        return self.head_keys + self.shared_keys
+
+    @property
+    def heads(self) -> list[str]:
+        return sorted({setting.values["head"] for setting in self.settings}, key=lambda head: order([head]))
+
+    @property
+    def run_count(self) -> int:
+        return sum(len(setting.runs) for setting in self.settings)
+
+    def blocks(self) -> list[list[Setting]]:
+        """The settings in sets that differ in the head alone."""
+        blocks = defaultdict(list)
+        for setting in self.settings:
+            blocks[setting.pick(self.shared_keys)].append(setting)
+        return list(blocks.values())
+
+
+def read_sweep(directory: Path) -> Sweep:
+    if not directory.is_dir():
+        reason = "is a file" if directory.exists() else "does not exist"
+        raise InputError(f"{directory} {reason}. Give the sweep's directory, its hydra.sweep.dir.")
+    runs, problems = scan(directory)
+    if not runs:
+        advice = "".join(f"\n  {problem}" for problem in problems) or " Give the sweep's hydra.sweep.dir."
+        raise InputError(f"{directory} holds no finished run: no usable result.json at any depth.{advice}")
+    settings, duplicates = _group(runs)
+    head_keys, shared_keys = _swept_keys(settings)
+    settings.sort(key=lambda setting: order(setting.pick([*shared_keys, "head", *reversed(head_keys[1:])])))
+    problems += _missing_seeds(settings, head_keys + shared_keys, problems)
+    return Sweep(directory, settings, head_keys, shared_keys, problems, duplicates)
+
+
+def _group(runs: list[Run]) -> tuple[list[Setting], list[str]]:
+    settings: dict[frozenset[tuple[str, Any]], Setting] = {}
+    duplicates = []
+    for run in runs:
+        setting = settings.setdefault(frozenset(run.settings.items()), Setting(run.settings))
+        first = setting.runs.setdefault(run.replicate, run)
+        if first is not run:
+            same = np.allclose(run.scores, first.scores, equal_nan=True)
+            duplicates.append(f"{run.name} repeats {first.name}{'' if same else ', with other scores'}")
+    return list(settings.values()), duplicates
+
+
+def _swept_keys(settings: list[Setting]) -> tuple[list[str], list[str]]:
+    """The keys that vary, less those that come with a swept group, such as a data set's own epochs."""
+
+    def follows(key: str, causes: list[str]) -> bool:
+        return len({s.pick([*causes, key]) for s in settings}) == len({s.pick(causes) for s in settings})
+
+    keys = sorted({key for setting in settings for key in setting.values})
+    head_keys = ["head"]
+    if len({setting.values.get("C") for setting in settings} - {None}) > 1:
+        head_keys.append("C")
+    head_keys += [key for key in keys if key.startswith("head.") and not follows(key, ["head"])]
+
+    groups: list[str] = []
+    for group in _GROUPS:
+        if not follows(group, groups):
+            groups.append(group)
+    shared_keys = groups + [key for key in keys if not belongs_to_head(key) and not follows(key, groups)]
+    shared_keys.sort(key=lambda key: _FIRST_KEYS.index(key) if key in _FIRST_KEYS else len(_FIRST_KEYS))
+    return head_keys, shared_keys
+
+
+def _missing_seeds(settings: list[Setting], keys: list[str], named: list[Problem]) -> list[Problem]:
+    """The seeds that a setting lacks beside the others, but for runs that are named already."""
+    replicates = sorted({replicate for setting in settings for replicate in setting.runs}, key=order)
+    seed_keys = [key for i, key in enumerate(REPLICATE_KEYS) if len({r[i] for r in replicates}) > 1]
+    config_keys = {key for setting in settings for run in setting.runs.values() for key in run.config_keys}
+    claims = [claim for problem in named if (claim := _claim(problem, config_keys))]
+    problems = []
+    for setting in settings:
+        accounted = [claim for claim in claims if _fits(claim, setting)]
+        lacking = []
+        for replicate in replicates:
+            seeds = dict(zip(REPLICATE_KEYS, replicate, strict=True))
+            explained = (all(claim.get(key, seed) == seed for key, seed in seeds.items()) for claim in accounted)
+            if replicate not in setting.runs and not any(explained):
+                lacking.append(describe({key: seeds[key] for key in seed_keys}))
+        if lacking:
+            problems.append(Problem("missing", describe(setting.named(keys)), f"No run with {', '.join(lacking)}."))
+    return problems
+
+
+def _claim(problem: Problem, config_keys: set[str]) -> dict[str, Any]:
+    """What is known of a lost run, in the keys that finished runs have: `experiment=...` says nothing here."""
+    effective = effective_settings(problem.settings)
+    return {k: v for k, v in problem.settings.items() if k in config_keys and (v is None or k in effective)}
+
+
+def _fits(claim: dict[str, Any], setting: Setting) -> bool:
+    return all(
+        key in REPLICATE_KEYS
+        or setting.values.get(key) == value
+        or (belongs_to_head(key) and key not in setting.values)
+        for key, value in claim.items()
+    )

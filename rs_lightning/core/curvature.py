@@ -1,0 +1,77 @@
+"""Linear systems in the likelihood's Hessian, which Newton's steps and the implicit gradient share."""
+
+import torch
+from torch import Tensor
+
+from rs_lightning.core.likelihood import Likelihood, Point
+
+_ALWAYS_DENSE, _NEVER_DENSE = 48, 4096  # numbers of classes
+_SMALL_PRODUCT = 2**23  # N K² below which a dense solve costs less than the calls of an iterative one
+_MOST_PRODUCTS = 2000
+
+
+def hessian(likelihood: Likelihood, point: Point, scale: Tensor) -> Tensor:
+    """`diag(scale) H diag(scale)`, where `H = Fᵀ diag(w / (Fx)²) F`."""
+    result = scale.new_zeros(len(scale), len(scale))
+    roots = likelihood.weights.sqrt() / point.density
+    for span, block in likelihood.blocks():
+        scaled = block * roots[span]
+        result.addmm_(scaled, scaled.T)
+    return result.mul_(scale).mul_(scale[:, None])
+
+
+class Curvature:
+    """The matrix `S = √x H √x + diag(extra)`. Near the optimum its eigenvalues lie in [0, 1].
+
+    With many classes, conjugate gradients need a few passes where forming S costs as much as K / 10. They give way
+    to a factorisation once they have cost as much as one, and `dense` then tells the next system not to try.
+    """
+
+    def __init__(self, likelihood: Likelihood, point: Point, extra: Tensor, *, dense: bool = False) -> None:
+        self._likelihood, self._point, self._extra = likelihood, point, extra
+        self._scale = point.x.sqrt()
+        self._factor: Tensor | None = None
+        classes = likelihood.num_classes
+        self.dense = dense or classes <= _ALWAYS_DENSE or max(len(point.density), classes) * classes**2 < _SMALL_PRODUCT
+
+    def solve(self, right: Tensor, tolerance: float) -> Tensor:
+        """`S⁻¹ right`, to a relative residual of `tolerance` or better."""
+        if not self.dense:
+            solution = self._conjugate_gradients(right, tolerance)
+            if solution is not None:
+                return solution
+            self.dense = True
+        if self._factor is None:
+            matrix = hessian(self._likelihood, self._point, self._scale)
+            matrix.diagonal().mul_(1 + 1e-13).add_(self._extra)  # rounding must not make twin classes indefinite
+            self._factor = torch.linalg.cholesky_ex(matrix).L
+        return torch.cholesky_solve(right[:, None], self._factor).squeeze(1)
+
+    def _conjugate_gradients(self, right: Tensor, tolerance: float) -> Tensor | None:
+        likelihood, scale = self._likelihood, self._scale
+        classes, rows = likelihood.num_classes, max(len(likelihood.weights), 1)
+        can_factor = classes <= _NEVER_DENSE
+        budget = 8 + int(classes / 10 * (1 + classes / (3 * rows))) if can_factor else _MOST_PRODUCTS
+        row_weights = likelihood.weights / self._point.density / self._point.density
+        diagonal = torch.zeros_like(right)
+        for span, block in likelihood.blocks():
+            diagonal.addmv_(block.square(), row_weights[span])
+        diagonal = diagonal * self._point.x + self._extra
+
+        solution, residual = torch.zeros_like(right), right.clone()
+        direction = residual / diagonal
+        size = first_size = float(residual @ direction)
+        for _ in range(min(budget, _MOST_PRODUCTS)):
+            if size <= tolerance**2 * first_size:
+                return solution
+            image, scaled = torch.zeros_like(right), scale * direction
+            for span, block in likelihood.blocks():
+                image.addmv_(block, torch.mv(block.T, scaled).mul_(row_weights[span]))
+            image.mul_(scale).addcmul_(self._extra, direction)
+            length = size / (direction @ image)
+            solution.addcmul_(length, direction)
+            residual.addcmul_(length, image, value=-1)
+            preconditioned = residual / diagonal
+            size, previous = float(residual @ preconditioned), size
+            direction = preconditioned.add_(direction, alpha=size / previous)
+        return None if can_factor else solution

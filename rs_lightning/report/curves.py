@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from rs_lightning.errors import InputError
 from rs_lightning.report import labels
@@ -63,6 +64,7 @@ def draw_curves(table: pd.DataFrame, over: str, *, metric: str = "balanced_accur
         for ax, (name, panel) in zip(axes, panels.items(), strict=False):
             _draw_panel(ax, panel, styles, over, ticks, labels.scale(metric))
             ax.set_title(name, fontsize=9, y=1)
+        _share_scale(axes)
     return figure
 
 
@@ -102,7 +104,7 @@ def _canvas(panels: int, title_lines: int, title: str, styles: dict[str, Record]
     figure = Figure(figsize=(width, height))
     margins = {"left": left / width, "right": plots / width, "top": 1 - top / height, "bottom": bottom / height}
     spacing = {"wspace": 0.08, "hspace": between / panel_height}
-    grid = figure.subplots(rows, columns, sharey=True, squeeze=False, gridspec_kw=margins | spacing)
+    grid = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins | spacing)
     axes = list(grid.flat)
     for spare in axes[panels:]:
         spare.remove()
@@ -118,12 +120,13 @@ def _draw_panel(
 ) -> None:
     # Ticks are evenly spaced, which gives C=inf and imbalance=null a place.
     joined = all(is_unset(tick) or is_number(tick) for tick in ticks)
-    nudge = 0 if over == "head" else min(0.03, 0.3 / len(styles))  # keeps equal heads' bars from hiding each other
+    # A nudge keeps equal heads' bars apart. A larger one would make equal heads look unequal on a slope.
+    nudge = 0 if over == "head" else 0.04 * len(ticks) / len(styles)
     for index, (label, style) in enumerate(styles.items()):
         records = panel.get(label, [])
         points = sorted((r for r in records if r[over] in ticks), key=lambda r: ticks.index(r[over]))
         for level in (r for r in records if r[over] not in ticks and r["mean"] is not None):
-            ax.axhline(level["mean"] * scale, **(style | {"marker": ""}))
+            ax.axhline(level["mean"] * scale, **style).set_marker("")
             if level["low"] is not None:
                 ax.axhspan(level["low"] * scale, level["high"] * scale, color=style["color"], alpha=0.13, linewidth=0)
         if points:
@@ -139,8 +142,19 @@ def _draw_panel(
     ax.set_xlim(-0.35, len(ticks) - 0.65)
     if not slant:
         ax.set_xlabel(labels.printable(over))
-    ax.locator_params(axis="y", nbins=5)
-    ax.ticklabel_format(axis="y", useOffset=False)
-    ax.grid(axis="y", color="#e6e6e6")
-    ax.set_axisbelow(True)
-    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["top", "right", "left"]].set_visible(False)
+
+
+def _share_scale(axes: list[Axes]) -> None:
+    """One scale for all panels, with ticks in the first column alone: ticks are most of matplotlib's work."""
+    spans = [ax.get_ylim() for ax in axes if np.isfinite(ax.dataLim.intervaly).all()] or [(0, 1)]
+    low, high = np.min(spans), np.max(spans)
+    ticks = [tick for tick in MaxNLocator(5, steps=[1, 2, 5]).tick_values(low, high) if low <= tick <= high]
+    for ax in axes:
+        ax.hlines(ticks, *ax.get_xlim(), color="#e2e2e2", linewidth=0.8, zorder=0)
+        ax.set_ylim(low, high)
+        if ax.get_position().x0 == axes[0].get_position().x0:
+            ax.set_yticks(ticks, [f"{round(tick, 9):zg}" for tick in ticks])
+            ax.tick_params(axis="y", length=0)
+        else:
+            ax.yaxis.set_visible(False)

@@ -30,6 +30,19 @@ class Problem:
         return printable(f"{self.kind}: {self.name}: {self.detail}")
 
 
+@dataclass
+class _Job:
+    overrides: list[str]
+    settings: dict[str, Any]
+    status: str
+    directory: str | None
+    error: str
+
+    @property
+    def identity(self) -> frozenset[tuple[str, Any]]:
+        return frozenset(effective_settings(self.settings).items())
+
+
 def scan(root: Path) -> tuple[list[Run], list[Problem]]:
     runs: list[Run] = []
     problems: dict[str, Problem] = {}
@@ -51,7 +64,9 @@ def scan(root: Path) -> tuple[list[Run], list[Problem]]:
         else:
             kind, detail = "unfinished", "It is still running, or was stopped."
         problems[name] = Problem(kind, name, detail, _saved_settings(directory / "config.yaml"))
-    _add_jobs(root, {run.name for run in runs}, problems)
+    if runs and "." in problems and problems["."].kind == "unfinished":
+        del problems["."]  # a config.yaml beside the runs is the user's own
+    _add_jobs(root, problems)
     return runs, list(problems.values())
 
 
@@ -76,46 +91,45 @@ def _run_directories(root: Path, on_error: Callable[[OSError], None]) -> Iterato
             results_only.add(directory)
 
 
-def _add_jobs(root: Path, finished: set[str], problems: dict[str, Problem]) -> None:
+def _add_jobs(root: Path, problems: dict[str, Problem]) -> None:
     """Add what only the job records know. A directory's own files are the better witness where it has any."""
-    seen = set()
+    jobs = {}
     for path in sorted((root / "jobs").glob("[!.]*.json")):
+        name = _name(path, root)
         try:
-            overrides, status, directory, error = _read_job(path)
+            jobs[name] = _read_job(path)
         except InputError as damage:
-            name = _name(path, root)
             problems[name] = Problem("damaged", name, str(damage).replace(str(path), "The job record"))
+    # Jobs that differ only in a setting that their head ignores are one run, whichever of them has the directory.
+    seen: set[object] = {job.identity for job in jobs.values() if job.directory}
+    for name, job in jobs.items():
+        if job.directory and job.directory in problems:
+            problem = problems[job.directory]
+            problem.settings = problem.settings or job.settings
+            if problem.kind == "unfinished" and job.status == "failed":
+                problem.kind, problem.detail = "failed", _last_line(job.error)
             continue
-        if directory in finished:
+        finished = job.directory and (root / job.directory / "result.json").exists()
+        if finished or (job.directory or job.identity) in seen:
             continue
-        settings = parse_overrides(overrides)
-        if directory is not None and directory in problems:
-            problem = problems[directory]
-            problem.settings = problem.settings or settings
-            if problem.kind == "unfinished" and status == "failed":
-                problem.kind, problem.detail = "failed", _last_line(error)
-            continue
-        # Jobs that differ only in a setting that their head ignores are one run.
-        identity = directory or frozenset(effective_settings(settings).items())
-        if identity in seen:
-            continue
-        seen.add(identity)
-        if status == "failed":
-            kind, detail = "failed", _last_line(error)
-        elif status == "done":
-            kind, detail = "missing", f"The job finished, but its result in {directory or 'the sweep'} is gone."
+        seen.add(job.directory or job.identity)
+        if job.status == "failed":
+            kind, detail = "failed", _last_line(job.error)
+        elif job.status == "done":
+            kind, detail = "missing", f"The job finished, but its result in {job.directory or 'the sweep'} is gone."
         else:
-            kind, detail = "unfinished", f"The job is {status}."
-        problems[_name(path, root)] = Problem(kind, " ".join(overrides) or _name(path, root), detail, settings)
+            kind, detail = "unfinished", f"The job is {job.status}."
+        problems[name] = Problem(kind, " ".join(job.overrides) or name, detail, job.settings)
 
 
-def _read_job(path: Path) -> tuple[list[str], str, str | None, str]:
+def _read_job(path: Path) -> _Job:
     job = read_json(path, JOB_FORMAT)
     overrides, status, directory = job.get("overrides"), job.get("status"), job.get("directory")
     if not (isinstance(overrides, list) and isinstance(status, str) and isinstance(directory, str | None)):
         raise InputError(f"{path} lacks its overrides, status or directory.")
     name = Path(directory).as_posix() if directory else None
-    return [str(override) for override in overrides], status, name, str(job.get("error") or "")
+    overrides = [str(override) for override in overrides]
+    return _Job(overrides, parse_overrides(overrides), status, name, str(job.get("error") or ""))
 
 
 def parse_overrides(overrides: list[str]) -> dict[str, Any]:

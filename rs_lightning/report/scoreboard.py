@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from rs_lightning.report.labels import METRICS, count, describe, is_unset, printable, scale, show
+from rs_lightning.report.labels import METRICS, count, describe, head_label, is_unset, printable, scale, show
 from rs_lightning.report.summary import COLUMNS, Baseline, summarize
 from rs_lightning.report.sweep import Sweep
 
@@ -27,6 +27,7 @@ class Difference:
 @dataclass
 class Row:
     head: list[str]  # a cell for each of the head's keys
+    family: str  # the head and its options, but for C
     n: int
     score: str
     differences: list[Difference]  # one for each baseline
@@ -46,16 +47,18 @@ class Board:
         return [row for rows in self.blocks.values() for row in rows]
 
     def tallies(self) -> list[str]:
-        """For each head and baseline, how many of its settings got each verdict."""
-        tallies: dict[str, Counter[str]] = defaultdict(Counter)
-        for row in self.rows:
-            for baseline, difference in zip(self.baselines, row.differences, strict=True):
-                if difference.verdict in _JUDGED and not (row.head[0] == "softmax" and baseline != self.baselines[0]):
-                    tallies[f"{row.head[0]} vs {baseline}"][difference.verdict] += 1
-        return [
-            f"{name}, {count(tally.total(), 'setting')}: " + ", ".join(f"{tally[v]} {v}" for v in _JUDGED if tally[v])
-            for name, tally in tallies.items()
-        ]
+        """How often each head got each verdict, over C and the shared settings."""
+        lines = []
+        for i, baseline in enumerate(self.baselines):
+            tallies: dict[str, Counter[str]] = defaultdict(Counter)
+            for row in self.rows:
+                verdict = row.differences[i].verdict
+                if verdict in _JUDGED and row.family not in self.baselines[:i]:
+                    tallies[row.family][verdict] += 1
+            for family, tally in tallies.items():
+                counted = ", ".join(f"{tally[verdict]} {verdict}" for verdict in _JUDGED if tally[verdict])
+                lines.append(f"{family} vs {baseline}: {counted if tally.total() > 1 else next(iter(tally))}")
+        return lines
 
 
 class Report:
@@ -93,8 +96,8 @@ class Report:
             )
         if "no baseline" in verdicts:
             notes.append("No baseline: no run of the baseline head has the same other settings.")
-        if "several baselines" in verdicts:
-            notes.append("Several baselines: name one variant of the head, as in --baseline 'responsible C=4'.")
+        if "several baselines" in verdicts or (verdicts == {"baseline"} and len(self.sweep.head_keys) > 1):
+            notes.append("To compare with one variant of a head, name it, as in --baseline 'responsible C=4'.")
         return notes
 
     def board(self, metric: str, prior: str) -> Board:
@@ -107,7 +110,8 @@ class Report:
         for i, (setting, score) in enumerate(zip(sweep.settings, scores, strict=True)):
             head = ["" if is_unset(value) else show(value) for value in setting.pick(sweep.head_keys)]
             differences = [_difference(records[label][i], metric) for label in baselines]
-            row = Row(head, score["n"], plus_minus(score["mean"], score["high"], metric), differences)
+            family = head_label(setting.named([key for key in sweep.head_keys if key != "C"]))
+            row = Row(head, family, score["n"], plus_minus(score["mean"], score["high"], metric), differences)
             blocks[describe(setting.named(sweep.shared_keys))].append(row)
         columns = [printable(key.removeprefix("head.")) for key in sweep.head_keys]
         return Board(f"{METRICS[metric]}, {prior} prior", columns, baselines, dict(blocks))

@@ -21,7 +21,7 @@ COLUMNS = [
     *("prior", "metric", "n", "mean", "low", "high"),
     *("baseline", "pairs", "difference", "difference_low", "difference_high", "verdict"),
 ]
-_ROUNDING = 1e-9  # scores that are equal but for float rounding must not get a verdict from it
+_ROUNDING = 1e-6  # scores that are equal but for float rounding must not get a verdict from it
 
 
 def summarize_sweep(sweep_dir: str | os.PathLike[str], *, baseline: str | None = None) -> pd.DataFrame:
@@ -109,12 +109,12 @@ def summarize(sweep: Sweep, baseline: Baseline) -> pd.DataFrame:
 
 def _rows(setting: Setting, partners: list[Setting], label: str) -> list[tuple[Any, ...]]:
     n, mean, half = interval(np.array([run.scores for run in setting.runs.values()]))
+    unpaired = None
     if len(partners) != 1:
-        unpaired, theirs = "several baselines" if partners else "no baseline", {}
+        unpaired = "several baselines" if partners else "no baseline"
     elif partners[0] is setting:
-        unpaired, theirs = "baseline", {}
-    else:
-        unpaired, theirs = None, partners[0].runs
+        unpaired = "baseline"
+    theirs = {} if unpaired else partners[0].runs
     differences = [run.scores - theirs[seeds].scores for seeds, run in setting.runs.items() if seeds in theirs]
     pairs, change, margin = interval(np.reshape(differences, (-1, len(SCORES))))
     return [

@@ -16,6 +16,7 @@ from rs_lightning.runs.settings import effective_settings
 
 _GROUPS = ("data", "backbone", "optimizer", "trainer")
 _FIRST_KEYS = ("data", "backbone", "imbalance", "batch_size")
+_SEEDS_LISTED = 20
 
 
 @dataclass
@@ -112,20 +113,20 @@ def _swept_keys(settings: list[Setting]) -> tuple[list[str], list[str]]:
 def _missing_seeds(settings: list[Setting], keys: list[str], named: list[Problem]) -> list[Problem]:
     """The seeds that a setting lacks beside the others, but for runs that are named already."""
     replicates = sorted({replicate for setting in settings for replicate in setting.runs}, key=order)
-    seed_keys = [key for i, key in enumerate(REPLICATE_KEYS) if len({r[i] for r in replicates}) > 1]
+    varying = [i for i, seeds in enumerate(zip(*replicates, strict=True)) if len(set(seeds)) > 1]
     config_keys = {key for setting in settings for run in setting.runs.values() for key in run.config_keys}
     claims = [claim for problem in named if (claim := _claim(problem, config_keys))]
     problems = []
     for setting in settings:
-        accounted = [claim for claim in claims if _fits(claim, setting)]
-        lacking = []
-        for replicate in replicates:
-            seeds = dict(zip(REPLICATE_KEYS, replicate, strict=True))
-            explained = (all(claim.get(key, seed) == seed for key, seed in seeds.items()) for claim in accounted)
-            if replicate not in setting.runs and not any(explained):
-                lacking.append(describe({key: seeds[key] for key in seed_keys}))
+        lacking = [replicate for replicate in replicates if replicate not in setting.runs]
+        for claim in claims:
+            if lacking and _fits(claim, setting):
+                lacking = [seeds for seeds in lacking if tuple(map(claim.get, REPLICATE_KEYS, seeds)) != seeds]
         if lacking:
-            problems.append(Problem("missing", describe(setting.named(keys)), f"No run with {', '.join(lacking)}."))
+            listed = [describe({REPLICATE_KEYS[i]: seeds[i] for i in varying}) for seeds in lacking[:_SEEDS_LISTED]]
+            more = f" and {len(lacking) - len(listed):,} more" if len(lacking) > len(listed) else ""
+            detail = f"No run with {', '.join(listed)}{more}."
+            problems.append(Problem("missing", describe(setting.named(keys)), detail))
     return problems
 
 

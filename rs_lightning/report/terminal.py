@@ -45,10 +45,11 @@ def _print_board(console: Console, board: Board) -> None:
     lines = [header, *(line for rows in blocks.values() for line in rows)]
     widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
     gap = 2 if sum(widths) + 2 * len(widths) <= console.width else 1
+    fits = sum(widths) + len(widths) <= console.width  # otherwise rich wraps the widest cells at their spaces
     for title, rows in blocks.items():
         table = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="underline")
         for name, width in zip(header, widths, strict=True):
-            table.add_column(name, width=width, overflow="fold")
+            table.add_column(name, width=width if fits else None, overflow="fold")
         for row in rows:
             table.add_row(*row)
         if title:

@@ -1,5 +1,7 @@
 """Linear systems in the likelihood's Hessian, which Newton's steps and the implicit gradient share."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -37,7 +39,7 @@ class Curvature:
     def solve(self, right: Tensor, tolerance: float) -> Tensor:
         """`S⁻¹ right`, to a relative residual of `tolerance` or better."""
         if not self.dense:
-            solution = self._conjugate_gradients(right, tolerance)
+            solution = self._iterate(right, tolerance)
             if solution is not None:
                 return solution
             self.dense = True
@@ -47,7 +49,7 @@ class Curvature:
             self._factor = torch.linalg.cholesky_ex(matrix).L
         return torch.cholesky_solve(right[:, None], self._factor).squeeze(1)
 
-    def _conjugate_gradients(self, right: Tensor, tolerance: float) -> Tensor | None:
+    def _iterate(self, right: Tensor, tolerance: float) -> Tensor | None:
         likelihood, scale = self._likelihood, self._scale
         classes, rows = likelihood.num_classes, max(len(likelihood.weights), 1)
         can_factor = classes <= _NEVER_DENSE
@@ -58,20 +60,32 @@ class Curvature:
             diagonal.addmv_(block.square(), row_weights[span])
         diagonal = diagonal * self._point.x + self._extra
 
-        solution, residual = torch.zeros_like(right), right.clone()
-        direction = residual / diagonal
-        size = first_size = float(residual @ direction)
-        for _ in range(min(budget, _MOST_PRODUCTS)):
-            if size <= tolerance**2 * first_size:
-                return solution
-            image, scaled = torch.zeros_like(right), scale * direction
+        def times(vector: Tensor) -> Tensor:
+            image, scaled = torch.zeros_like(vector), scale * vector
             for span, block in likelihood.blocks():
                 image.addmv_(block, torch.mv(block.T, scaled).mul_(row_weights[span]))
-            image.mul_(scale).addcmul_(self._extra, direction)
-            length = size / (direction @ image)
-            solution.addcmul_(length, direction)
-            residual.addcmul_(length, image, value=-1)
-            preconditioned = residual / diagonal
-            size, previous = float(residual @ preconditioned), size
-            direction = preconditioned.add_(direction, alpha=size / previous)
-        return None if can_factor else solution
+            return image.mul_(scale).addcmul_(self._extra, vector)
+
+        solution, solved = conjugate_gradients(times, diagonal, right, tolerance, budget)
+        return solution if solved or not can_factor else None
+
+
+def conjugate_gradients(
+    times: Callable[[Tensor], Tensor], diagonal: Tensor, right: Tensor, tolerance: float, budget: int
+) -> tuple[Tensor, bool]:
+    """Solve `times(x) = right` in at most `budget` products, and say whether the relative tolerance was met."""
+    solution, residual = torch.zeros_like(right), right.clone()
+    direction = residual / diagonal
+    size = float(residual @ direction)
+    goal = tolerance**2 * size
+    for _ in range(budget):
+        if size <= goal:
+            break
+        image = times(direction)
+        length = size / (direction @ image)
+        solution.addcmul_(length, direction)
+        residual.addcmul_(length, image, value=-1)
+        preconditioned = residual / diagonal
+        size, previous = float(residual @ preconditioned), size
+        direction = preconditioned.add_(direction, alpha=size / previous)
+    return solution, size <= goal

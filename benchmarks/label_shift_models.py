@@ -1,0 +1,109 @@
+"""The small models behind the label-shift benchmarks, trained once and cached, and the mixes they are tested on."""
+
+import argparse
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+DATASETS = ("fashion_mnist", "mnist", "r52")
+MIXES = ("forward", "uniform", "reversed", "dirichlet")
+SEEDS = (0, 1, 2)
+
+
+@dataclass
+class Outputs:
+    """One model's probabilities on held-out data."""
+
+    counts: np.ndarray
+    val: np.ndarray
+    val_labels: np.ndarray
+    test: np.ndarray
+    test_labels: np.ndarray
+
+
+def parser(description):
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument("--data", type=Path, required=True, help="holds MNIST/, FashionMNIST/ and r52_{train,test}.csv")
+    result.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "rs-label-shift")
+    result.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    return result
+
+
+def print_table(header, rows):
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
+
+
+def load_images(name, folder, rng):
+    """The training set cut to a 100:1 long tail, and the whole test set."""
+    from torchvision import datasets
+
+    source = {"mnist": datasets.MNIST, "fashion_mnist": datasets.FashionMNIST}[name]
+    train, test = source(folder, train=True), source(folder, train=False)
+    labels = train.targets.numpy()
+    sizes = (5000 * 100 ** (-np.arange(10) / 9)).astype(int)
+    kept = np.concatenate([rng.choice(np.flatnonzero(labels == k), n, replace=False) for k, n in enumerate(sizes)])
+    return train.data[kept].flatten(1) / 255, labels[kept], test.data.flatten(1) / 255, test.targets.numpy()
+
+
+def load_r52(folder):
+    import pandas as pd
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline
+
+    train, test = (pd.read_csv(folder / f"r52_{part}.csv") for part in ("train", "test"))
+    features = make_pipeline(TfidfVectorizer(min_df=2, sublinear_tf=True), TruncatedSVD(300, random_state=0))
+    x, x_test = features.fit_transform(train.text), features.transform(test.text)
+    classes, labels = np.unique(train.label, return_inverse=True)
+    scaled = [torch.from_numpy(part / x.std()).float() for part in (x, x_test)]
+    return scaled[0], labels, scaled[1], np.searchsorted(classes, test.label)
+
+
+def train_network(x, labels, classes):
+    network = torch.nn.Sequential(torch.nn.Linear(x.shape[1], 128), torch.nn.ReLU(), torch.nn.Linear(128, classes))
+    optimizer = torch.optim.Adam(network.parameters(), 1e-3)
+    for _ in range(12):
+        for batch in torch.randperm(len(x)).split(128):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(network(x[batch]), labels[batch]).backward()
+            optimizer.step()
+    return network.requires_grad_(False)
+
+
+def outputs(name, seed, args):
+    """A network with 128 hidden units, trained with plain cross-entropy; a fifth of each class is for validation."""
+    path = args.cache / f"{name}-{seed}.npz"
+    if not path.exists():
+        rng = np.random.default_rng(seed)
+        torch.manual_seed(seed)
+        x, labels, x_test, test_labels = load_r52(args.data) if name == "r52" else load_images(name, args.data, rng)
+        held = np.zeros(len(labels), bool)
+        for k in np.unique(labels):
+            rows = np.flatnonzero(labels == k)
+            held[rng.choice(rows, len(rows) // 5, replace=False)] = True
+        counts = np.bincount(labels[~held])
+        network = train_network(x[~held], torch.from_numpy(labels[~held]), len(counts))
+        val, test = (network(part).double().softmax(1).numpy() for part in (x[held], x_test))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, counts=counts, val=val, val_labels=labels[held], test=test, test_labels=test_labels)
+    return Outputs(**np.load(path))
+
+
+def named_mix(name, counts, rng):
+    trained = counts / counts.sum()
+    if name == "reversed":  # the rarest class takes the commonest one's share, and so on
+        return np.sort(trained)[::-1][trained.argsort().argsort()]
+    if name == "dirichlet":
+        return rng.dirichlet(np.ones(len(counts)))
+    return trained if name == "forward" else np.full(len(counts), 1 / len(counts))
+
+
+def draw(labels, mix, size, rng):
+    """Row numbers of an independent sample from `mix`, with replacement."""
+    chances = (mix / np.maximum(np.bincount(labels, minlength=len(mix)), 1))[labels]
+    return rng.choice(len(labels), size, p=chances / chances.sum())

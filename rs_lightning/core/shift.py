@@ -1,0 +1,222 @@
+"""Adapting any classifier's outputs to a class mix that has changed since training."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rs_lightning.core import shift_noise
+from rs_lightning.core.arrays import shares
+from rs_lightning.core.calibration import Calibration, fit_calibration, rows_to_fit
+from rs_lightning.core.shift_estimate import ShiftEstimate
+from rs_lightning.core.shift_inputs import log_probabilities, match_labels, read_outputs
+from rs_lightning.core.solver import estimate_prior
+from rs_lightning.errors import InputError, suggestion
+from rs_lightning.files import check_format
+
+_FORMAT = 1
+_NAMED_PRIORS = ("estimate", "trained", "uniform")
+_HIGHEST_FLOOR = math.log(0.01)
+
+
+class LabelShift:
+    """Calibrates a model, estimates the class mix of unlabelled data, and adapts the model's outputs to that mix.
+
+    Build one with `fit` or `from_state_dict`. Probabilities come back in float64: a tensor for a tensor, else an array.
+
+    >>> shift = LabelShift.fit(model.predict_proba(x_val), y_val, classes=model.classes_)  # doctest: +SKIP
+    >>> print(shift.estimate(model.predict_proba(x_new)))  # doctest: +SKIP
+    >>> adapted = shift.adapt(model.predict_proba(x_new))  # doctest: +SKIP
+
+    Attributes:
+        classes: The class of each column.
+    """
+
+    classes: list[Any]
+    _logits: bool
+    _trained: Tensor  # 0 for a class that the model never saw; everything below covers the other classes only
+    _trained_is_counted: bool  # on the validation labels, and so noisy
+    _validation_rows: int
+    _floor: float  # the score of a probability of exactly 0
+    _calibration: Calibration
+
+    def __init__(self) -> None:
+        raise TypeError("Build a LabelShift with LabelShift.fit(outputs, labels) or LabelShift.from_state_dict(state).")
+
+    @classmethod
+    def fit(cls, outputs: Any, labels: Any, *, classes: Any = None, prior: Any = None, logits: bool = False) -> Self:
+        """Calibrate on labelled rows that the model was not trained on.
+
+        Args:
+            outputs: (N, K) probabilities, or (N,) for the second of two classes. Exact zeros are allowed.
+            labels: (N,) classes. Where `classes` are text, column numbers will do as well.
+            classes: The class of each column, such as `model.classes_`. By default the sorted labels, or 0 to K − 1.
+            prior: Counts or shares of the training mix. By default the validation labels' mix stands in for it.
+            logits: Whether `outputs`, here and in every later call, are logits or log-probabilities.
+        """
+        self = object.__new__(cls)
+        values = read_outputs(outputs, logits)
+        self.classes, columns = match_labels(labels, classes, values.shape)
+        self._logits, self._trained_is_counted = bool(logits), prior is None
+        if prior is None:
+            if len(values) == 0:
+                raise InputError("There are no validation rows to take the training mix from. Pass some, or prior=.")
+            counts = torch.bincount(columns[columns >= 0], minlength=len(self.classes)).double().clamp(min=0.5)
+            ever_possible = (values > (-math.inf if logits else 0)).any(0).cpu()
+            prior = counts * (ever_possible if logits else ever_possible | (counts >= 1))
+        self._trained = self._shares(prior)
+
+        known = self._trained > 0
+        rows = ((columns >= 0) & known[columns]).nonzero().squeeze(1)
+        targets = (known.cumsum(0) - 1)[columns[rows]]
+        self._validation_rows = len(rows)
+        chosen = rows_to_fit(targets, int(known.sum()))
+        self._floor = -math.inf
+        scores = self._scores(values[rows[chosen]])
+        # A zero means "less than this model can express", such as one vote of a forest, rather than "impossible".
+        lowest = float(scores.nan_to_num(neginf=0).min()) if len(scores) else -30.0
+        self._floor = min(lowest - math.log(2), _HIGHEST_FLOOR)
+        scores.nan_to_num_(neginf=self._floor)
+        self._calibration = fit_calibration(scores, targets[chosen].to(scores.device), self._trained[known].to(scores))
+        return self
+
+    @property
+    def trained(self) -> np.ndarray:
+        """The training mix."""
+        return self._trained.numpy().copy()
+
+    @property
+    def temperature(self) -> float:
+        """Above 1 if the model was overconfident."""
+        return 1 / self._calibration.slope
+
+    @property
+    def bias(self) -> np.ndarray:
+        """What calibration adds to each class's log-likelihood."""
+        return self._widen(self._calibration.bias, 0.0).numpy()
+
+    def log_likelihood(self, outputs: Any) -> Any:
+        """Calibrated (N, K) log-likelihoods, as `estimate_prior` takes them."""
+        logs = self._widen(self._calibration.log_likelihood(self._read(outputs)), -math.inf)
+        return logs if isinstance(outputs, Tensor) else logs.numpy()
+
+    def estimate(self, outputs: Any, *, confidence: float = 0.95) -> ShiftEstimate:
+        """The class mix of unlabelled rows, with intervals and a verdict on whether it has shifted."""
+        if not 0 < confidence < 1:
+            raise InputError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}.")
+        scores, calibration = self._read(outputs), self._calibration
+        if len(scores) == 0:
+            raise InputError("There are no rows to estimate a mix from.")
+        trained = self._trained[self._trained > 0].to(scores)
+        found = estimate_prior(calibration.log_likelihood(scores), start=trained)
+        errors = shift_noise.standard_errors(scores, calibration, self._validation_rows)
+        low, high = shift_noise.intervals(found.prior, errors, confidence)
+        trained_rows = max(self._validation_rows, 1) if self._trained_is_counted else math.inf
+        p_value, signal = shift_noise.evidence(scores, calibration, found.prior, trained, trained_rows)
+        shifted = p_value < 1 - confidence
+        applied = trained.lerp(found.prior, signal if shifted else 0.0)
+        prior, lows, highs, used = self._widen(torch.stack([found.prior, low, high, applied]), 0.0).cpu().numpy()
+        return ShiftEstimate(
+            classes=list(self.classes),
+            trained=self.trained,
+            prior=prior,
+            low=lows,
+            high=highs,
+            confidence=confidence,
+            shifted=shifted,
+            p_value=p_value,
+            applied=used,
+            identifiable=found.identifiable,
+            rows=len(scores),
+        )
+
+    def adapt(self, outputs: Any, *, prior: Any = "estimate") -> Any:
+        """Calibrated (N, K) probabilities under a class mix.
+
+        Args:
+            outputs: The model's outputs.
+            prior: "estimate" to estimate the mix from these rows, an earlier `ShiftEstimate`, "trained", "uniform",
+                or counts or shares.
+        """
+        logs = torch.as_tensor(self.log_likelihood(outputs))
+        if isinstance(prior, str):
+            if prior not in _NAMED_PRIORS:
+                hint = suggestion(prior, _NAMED_PRIORS)
+                raise InputError(f"prior must be one of {_NAMED_PRIORS}, an estimate or shares, not {prior!r}.{hint}")
+            if prior == "estimate" and len(logs):
+                prior = self.estimate(outputs)
+            else:
+                prior = self._trained.sign() if prior == "uniform" else self._trained
+        mix = self._shares(prior.applied if isinstance(prior, ShiftEstimate) else prior)
+        if not mix[self._trained > 0].any():
+            raise InputError("prior gives a share only to classes that the model was not trained on.")
+        adapted = logs.add_(mix.log().to(logs)).softmax(1)
+        return adapted if isinstance(outputs, Tensor) else adapted.numpy()
+
+    def predict(self, outputs: Any, *, prior: Any = "estimate") -> np.ndarray:
+        """The most probable class of each row under `adapt`."""
+        columns = torch.as_tensor(self.adapt(outputs, prior=prior)).argmax(1)
+        return np.asarray(self.classes)[columns.cpu().numpy()]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything fitted, as values that JSON can hold."""
+        return {
+            "format": _FORMAT,
+            "classes": list(self.classes),
+            "logits": self._logits,
+            "trained": self._trained.tolist(),
+            "trained_is_counted": self._trained_is_counted,
+            "validation_rows": self._validation_rows,
+            "floor": self._floor,
+            "slope": self._calibration.slope,
+            "bias": self._calibration.bias.tolist(),
+            "covariance": self._calibration.covariance.tolist(),
+        }
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
+        check_format(state, _FORMAT, "The label-shift state")
+        self = object.__new__(cls)
+        try:
+            self.classes, self._logits = list(state["classes"]), bool(state["logits"])
+            self._trained_is_counted = bool(state["trained_is_counted"])
+            self._validation_rows, self._floor = int(state["validation_rows"]), float(state["floor"])
+            self._trained, bias, covariance = (
+                torch.tensor(state[key], dtype=torch.float64) for key in ("trained", "bias", "covariance")
+            )
+            self._calibration = Calibration(float(state["slope"]), bias, covariance)
+            self._shares(self._trained)
+            size = int((self._trained > 0).sum())
+            if bias.shape != (size,) or covariance.shape not in ((size + 1,), (size + 1, size + 1)):
+                raise ValueError("its sizes disagree")
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The label-shift state is damaged ({error!r}). Restore it, or fit again.") from error
+        return self
+
+    def _shares(self, prior: Any) -> Tensor:
+        """Counts or shares in the columns' order, or by class name in a dict or a pandas Series."""
+        if hasattr(prior, "keys"):
+            named = dict(prior)
+            if named.keys() <= set(self.classes):
+                prior = [named.get(name, 0) for name in self.classes]
+            elif isinstance(prior, Mapping) or list(named) != list(range(len(named))):
+                unknown = sorted(named.keys() - set(self.classes), key=str)
+                raise InputError(f"prior names {unknown[:3]}, but the classes are like {self.classes[:3]}.")
+        return shares(prior, "prior", len(self.classes), "cpu")
+
+    def _read(self, outputs: Any) -> Tensor:
+        return self._scores(read_outputs(outputs, self._logits, len(self.classes)))
+
+    def _scores(self, values: Tensor) -> Tensor:
+        known = self._trained > 0
+        logs = log_probabilities(values if known.all() else values[:, known], self._logits)
+        return logs.sub_(self._trained[known].log().to(logs)).nan_to_num_(neginf=self._floor)
+
+    def _widen(self, values: Tensor, fill: float) -> Tensor:
+        """Give the classes that the model never saw their columns back."""
+        wide = values.new_full((*values.shape[:-1], len(self.classes)), fill)
+        wide[..., self._trained > 0] = values
+        return wide

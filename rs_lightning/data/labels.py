@@ -94,6 +94,7 @@ def _distinct_names(values: Any, origin: str, place: Callable[[int], str]) -> tu
         labels = labels[:, 0] if labels.shape[1] == 1 else _from_one_hot(labels, origin, place)
     if labels.ndim != 1:
         raise InputError(f"{origin} has labels of shape {labels.shape}. Expected one label per example.")
+    labels = labels.astype(labels.dtype.newbyteorder("="), copy=False)
     try:
         codes, distinct = pd.factorize(labels, use_na_sentinel=False)
     except TypeError:
@@ -141,7 +142,8 @@ def _refuse_combinations(names: list[str], codes: np.ndarray, origin: str, place
     for code, items in enumerate(parts):
         # Ranges such as "[0, 10]" and "[10, 20]" share their ends, so a number has to stand alone to count.
         moving = [item for item in items if len(positions[item]) > 1 and (item in alone or item[:1].isalpha())]
-        if len(items) > 1 and (moving or alone.issuperset(items)):
+        printed_list = names[code].startswith(("['", '["'))
+        if len(items) > 1 and (moving or printed_list or alone.issuperset(items)):
             raise InputError(
                 f"{origin}, {place(_first(codes, code))}: {names[code]!r} lists several classes. {_MULTI_LABEL} "
                 "If this is one class, write its name without commas, semicolons and bars."
@@ -159,7 +161,7 @@ def _merge_twins(
         if twin != name and not allowed:
             raise InputError(
                 f"{origin}, {place(_first(codes, code))}: {name!r} differs from the class {twin!r} only in case, "
-                "spacing or zeros. Set data.similar_labels=merge to count them as one class, or "
+                "spacing or notation. Set data.similar_labels=merge to count them as one class, or "
                 "data.similar_labels=keep to count them as two."
             )
     return [usual[_twin_key(name)] for name in names]
@@ -168,7 +170,7 @@ def _merge_twins(
 def _twin_key(name: str) -> str:
     if _NUMBER.fullmatch(name):
         return f"{Decimal(name):f}".rstrip("0").rstrip(".") if "." in name else str(Decimal(name))
-    return name.casefold().replace(" ", "")
+    return unicodedata.normalize("NFKC", name).casefold().replace(" ", "").removesuffix(".")
 
 
 def _first(codes: np.ndarray, code: int) -> int:

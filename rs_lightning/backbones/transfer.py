@@ -1,0 +1,65 @@
+"""A trained network with a new last layer."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from rs_lightning.backbones.linear import Linear
+from rs_lightning.errors import InputError
+
+
+class Transfer(nn.Module):
+    """`body` gives `width` features, which are standardised and go to `last`, a logistic regression.
+
+    A frozen body stays in eval mode and gets no gradients. `architecture` is what rebuilds the body with no download.
+    """
+
+    centre: Tensor
+    spread: Tensor
+    architecture: dict[str, Any]
+
+    def __init__(self, body: nn.Module, width: int, num_classes: int, *, frozen: bool, l2: float) -> None:
+        super().__init__()
+        self.body = body.requires_grad_(not frozen)
+        self.width, self.frozen = width, frozen
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(()))
+        self.last = Linear([width], num_classes, l2=l2)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.body.train(mode and not self.frozen)
+        return self
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.last(self.standardize(self.body(inputs)))
+
+    def penalty(self) -> Tensor:
+        return self.last.penalty()
+
+    def standardize(self, features: Tensor) -> Tensor:
+        return (features - self.centre) / self.spread
+
+    def fit_standardization(self, features: Tensor) -> None:
+        """One scale for all features: it lets one recipe serve any body, and keeps the body's geometry."""
+        self.centre.copy_(features.mean(0))
+        self.spread.fill_(float(features.var(0, correction=0).mean().sqrt()) or 1.0)
+
+
+class Retrained(Transfer):
+    """`network`, a backbone that is already trained, with its last linear layer replaced."""
+
+    def __init__(self, network: nn.Module, num_classes: int, *, frozen: bool = True, l2: float = 1e-3) -> None:
+        super().__init__(network, remove_last_layer(network), num_classes, frozen=frozen, l2=l2)
+
+
+def remove_last_layer(network: nn.Module) -> int:
+    """Make the network give what its last linear layer took, and return how many features that is."""
+    layers = [(name, layer) for name, layer in network.named_modules() if name and isinstance(layer, nn.Linear)]
+    if not layers:
+        raise InputError(f"{type(network).__name__} has no last nn.Linear layer to replace. Choose another backbone.")
+    name, layer = layers[-1]
+    network.set_submodule(name, nn.Identity())
+    return layer.in_features

@@ -1,0 +1,129 @@
+"""rs-predict: a run's predictions for new data, or its model as ONNX."""
+
+import argparse
+import io
+import signal
+import sys
+import warnings
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from rs_lightning.errors import InputError, Interrupted, suggestion
+
+_NAMED_PRIORS = ("trained", "uniform", "estimate")
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = _parser()
+    arguments = parser.parse_intermixed_args(argv)
+    if not (arguments.output or arguments.onnx):
+        parser.error("say where the result goes, as in: RUN_DIR INPUT --output predictions.csv")
+    if arguments.input is None and (arguments.output or arguments.prior == "estimate"):
+        parser.error("--output and --prior estimate need INPUT, the new data")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # An exception, unlike the signal's own action, removes the half-written file on its way out.
+    previous = signal.signal(signal.SIGTERM, _stop)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            _check_paths(arguments)
+            _predict(arguments)
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: cannot write {arguments.output or arguments.onnx}: {error}. Check its folder and the disk.")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _stop(number: int, frame: object) -> None:
+    raise Interrupted(number)
+
+
+def _parser() -> argparse.ArgumentParser:
+    def path(text: str) -> Path:
+        return Path(text).expanduser()
+
+    parser = argparse.ArgumentParser(
+        prog="rs-predict",
+        description="Predict with a finished run's model. The output has a row per input, in order, with the class "
+        "and each class's probability.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("run_dir", metavar="RUN_DIR", type=path, help="a run's directory, or its model folder")
+    add("input", metavar="INPUT", type=path, nargs="?", help="a table, a folder of images, or a .npy or .npz file")
+    add("--output", "-o", metavar="FILE", type=path, help="the predictions: .csv, .tsv or .parquet")
+    add(
+        "--prior",
+        metavar="trained|uniform|estimate|FILE",
+        default="trained",
+        help="the class mix to decide under: as in training (default), equal shares (best for rare classes), "
+        "estimated from INPUT, or a table with the columns class and share",
+    )
+    add("--keep", metavar="COLUMN", action="append", default=[], help="copy this column to the output; may be repeated")
+    add("--sheet", metavar="NAME", help="the workbook's sheet, if several have the columns")
+    add("--decimal", choices=["point", "comma"], help="the table's decimal mark, if its numbers leave that open")
+    add("--array", metavar="NAME", help="the array of a .npz file (default: x_test, test_images, x or images)")
+    add("--onnx", metavar="FILE", type=path, help="export the model under --prior; needs no INPUT")
+    add("--device", default="cpu", help="such as cuda or cuda:1 (default: %(default)s)")
+    add("--trust-code", action="store_true", help="run a backbone or head that is not part of rs_lightning")
+    return parser
+
+
+def _check_paths(arguments: argparse.Namespace) -> None:
+    """What can be refused before torch is imported."""
+    if not arguments.run_dir.is_dir():
+        raise InputError(f"There is no directory {arguments.run_dir}. Give the directory that rs-train printed.")
+    if arguments.input and not arguments.input.exists():
+        raise InputError(f"There is no file or folder {arguments.input}. Check the path.")
+    read = [arguments.input] if arguments.input else []
+    if arguments.prior not in _NAMED_PRIORS:
+        read.append(Path(arguments.prior).expanduser())
+        if not read[-1].is_file():
+            hint = suggestion(arguments.prior, _NAMED_PRIORS)
+            raise InputError(f"--prior takes trained, uniform, estimate or a file, not {arguments.prior!r}.{hint}")
+    for flag, path, suffixes in (
+        ("--output", arguments.output, (".csv", ".tsv", ".parquet")),
+        ("--onnx", arguments.onnx, (".onnx",)),
+    ):
+        if path is None:
+            continue
+        if path.suffix.lower() not in suffixes or (path.exists() and not path.is_file()):
+            raise InputError(f"{flag} must name a file that ends in {' or '.join(suffixes)}, not {path}.")
+        if path.exists() and any(path.samefile(other) for other in read):
+            raise InputError(f"{flag} {path} would overwrite an input. Choose another name.")
+
+
+def _predict(arguments: argparse.Namespace) -> None:
+    from rs_lightning.runs.inference import Inference
+    from rs_lightning.runs.inputs import open_file
+    from rs_lightning.runs.predictions import estimated, score, write_predictions
+    from rs_lightning.runs.priors import read_prior
+    from rs_lightning.runs.saved_model import SavedModel
+
+    model = SavedModel.load(arguments.run_dir, trust_code=arguments.trust_code)
+    inference = Inference(model, arguments.device)
+    prior: Any = arguments.prior
+    if prior not in _NAMED_PRIORS:
+        prior = read_prior(Path(prior).expanduser(), model.classes, arguments.decimal)
+    with ExitStack() as stack:
+        if arguments.input:
+            options = {name: getattr(arguments, name) for name in ("keep", "sheet", "decimal", "array")}
+            scored = score(inference, open_file(arguments.input, model.encoder, **options))
+        if arguments.prior == "estimate":
+            folder = (arguments.output or arguments.onnx).parent
+            prior, scored = stack.enter_context(estimated(inference, scored, folder))
+            print(prior)
+        if arguments.output:
+            count = write_predictions(arguments.output, scored, inference.rule(prior), model.classes)
+            print(f"Wrote {count:,} prediction{'s' * (count != 1)} to {arguments.output}")
+    if arguments.onnx:
+        from rs_lightning.runs.onnx_export import export_onnx
+
+        export_onnx(inference, arguments.onnx, prior)
+        print(f"Wrote {arguments.onnx}, and checked it in onnxruntime")

@@ -1,0 +1,166 @@
+"""The `table` and `text` sources: a label column, and other columns or a column of text."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rs_lightning.data.cells import parse_categories
+from rs_lightning.data.labels import encode_labels, match_labels, name_of
+from rs_lightning.data.source import TEST, TRAIN, VAL, Source
+from rs_lightning.data.table_encoder import TableEncoder
+from rs_lightning.data.tables import Rows, Table, find_column
+from rs_lightning.data.text_encoder import Texts
+from rs_lightning.errors import InputError
+
+PART_NAMES = {"train": TRAIN, "training": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "dev": VAL, "test": TEST}
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+
+
+@dataclass
+class _Files:
+    """The rows of several files, numbered end to end. A split never draws on more than one."""
+
+    tables: list[Rows]
+
+    def __getitem__(self, indices: np.ndarray) -> Rows:
+        for rows in self.tables[:-1]:
+            if indices[0] < len(rows):
+                return rows[indices]
+            indices = indices - len(rows)
+        return self.tables[-1][indices]
+
+
+def read_table(
+    path: str,
+    label: str,
+    *,
+    val_path: str | None = None,
+    test_path: str | None = None,
+    split: str | None = None,
+    group: str | None = None,
+    ignore: Sequence[str] | str = (),
+    numeric: Sequence[str] | str = (),
+    categorical: Sequence[str] | str = (),
+    compress_tails: bool = True,
+    similar_labels: str = "refuse",
+    sheet: str | None = None,
+    decimal: str | None = None,
+) -> Source:
+    """Every column but the label, the split and those to `ignore` is an input; so is the `group` column."""
+    paths = {TRAIN: path, VAL: val_path, TEST: test_path}
+    source = _read(paths, str(label), [], split, group, similar_labels, sheet, decimal)
+    rows = source.raw.tables[0]
+
+    def named(names: Any) -> list[str]:
+        listed = names if isinstance(names, list | tuple) else [] if names is None else [names]
+        return [find_column(name, list(rows.frame), rows.origin) for name in listed]
+
+    if both := set(named(numeric)) & set(named(categorical)):
+        raise InputError(f"{min(both)!r} is in both data.numeric and data.categorical. Take it out of one.")
+    kinds = dict.fromkeys(named(numeric), "numeric") | dict.fromkeys(named(categorical), "categorical")
+    unused = {*named(label), *named(split), *named(ignore)}
+    sites: dict[str, str] = dict.fromkeys(named(group), "categorical")
+    columns = {name: (sites | kinds).get(name) for name in rows.frame if name not in unused}
+    source.fit_encoder = lambda training: TableEncoder.fit(training, columns, compress=compress_tails)
+    return source
+
+
+def read_text(
+    path: str,
+    label: str,
+    *,
+    text: str = "text",
+    val_path: str | None = None,
+    test_path: str | None = None,
+    split: str | None = None,
+    group: str | None = None,
+    similar_labels: str = "refuse",
+    sheet: str | None = None,
+) -> Source:
+    """The backbone brings the tokenizer, so this source has no encoder of its own."""
+    paths = {TRAIN: path, VAL: val_path, TEST: test_path}
+    source = _read(paths, str(label), [str(text)], split, group, similar_labels, sheet, None)
+    texts = [cell for rows in source.raw.tables for cell in rows.texts(text)]
+    if not any(cell.strip() for cell in texts):
+        raise InputError(f"{path}: the column {text!r} is empty. Name the column of texts with data.text.")
+    source.raw = Texts(str(source.raw.tables[0].cells(text).name), np.array(texts, dtype=object))
+    return source
+
+
+def _no_tokenizer(raw: Any) -> Any:
+    raise InputError("data=text needs a backbone with a tokenizer. Use backbone=huggingface.")
+
+
+def _read(
+    paths: dict[int, str | None],
+    label: str,
+    wanted: list[str],
+    split: str | None,
+    group: str | None,
+    similar: str,
+    sheet: str | None,
+    decimal: str | None,
+) -> Source:
+    if split is not None and (paths[VAL] or paths[TEST]):
+        raise InputError("Give the splits either by data.split or by data.val_path and data.test_path, not by both.")
+    sheet = None if sheet is None else str(sheet)
+    tables = {
+        part: _labelled(Table(Path(str(path)).expanduser(), [label, *wanted], sheet=sheet, decimal=decimal), label)
+        for part, path in paths.items()
+        if path is not None
+    }
+    first = tables[TRAIN]
+    parts = np.repeat(list(tables), [len(rows) for rows in tables.values()]) if split is None else _parts(first, split)
+    by_part = tables if split is None else {part: first[parts == part] for part in np.unique(parts)}
+
+    def coded(code: Callable[..., Any], rows: Rows, *classes: list[str]) -> Any:
+        origin = f"{rows.origin}, column {label!r}"
+        return code(_label_cells(rows, label), *classes, origin, similar=similar, place=rows.place)
+
+    labels = np.empty(len(parts), dtype=np.int64)
+    classes, labels[parts == TRAIN] = coded(encode_labels, by_part[TRAIN])
+    for part in by_part.keys() - {TRAIN}:
+        labels[parts == part] = coded(match_labels, by_part[part], classes)
+    groups = None
+    if group is not None:  # Only training batches come from one group, so the other files' rows get any.
+        groups = np.resize(pd.factorize(parse_categories(first.cells(group)), sort=True)[0], len(parts))
+    return Source(classes, labels, parts, _Files(list(tables.values())), _no_tokenizer, groups)
+
+
+def _labelled(table: Table, label: str) -> Rows:
+    """The rows that have a label. Totals, units and rows not yet labelled have none."""
+    rows = table.read()
+    cells = rows.cells(label)
+    try:
+        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    except TypeError:
+        return rows  # Lists, which `encode_labels` declines by name.
+    blank = np.array([name_of(cell) in ("", *_SPREADSHEET_ERRORS) for cell in distinct])[codes]
+    if blank.all():
+        raise InputError(f"{rows.origin}: the column {label!r} is empty. Name the column of classes with data.label.")
+    if blank.any():
+        first = rows.place(int(blank.argmax()))
+        warnings.warn(f"{rows.origin}: left out {blank.sum():,} row(s) with no {label!r}, from {first}.", stacklevel=2)
+    return rows[~blank]
+
+
+def _label_cells(rows: Rows, label: str) -> np.ndarray:
+    cells = rows.cells(label)
+    if rows.marks[cells.name] == "," and not pd.api.types.is_numeric_dtype(cells.dtype):
+        cells = cells.astype(object).replace(r"^\s*(-?\d+),(\d+)\s*$", r"\1.\2", regex=True)
+    return cells.to_numpy()
+
+
+def _parts(rows: Rows, split: str) -> np.ndarray:
+    names = parse_categories(rows.cells(split))
+    parts = np.array([PART_NAMES.get(name, -1) for name in names])
+    if (parts < 0).any():
+        raise InputError(f"{rows.complaint(split, int(parts.argmin()))} is no split. Write train, val or test.")
+    if not (parts == TRAIN).any():
+        raise InputError(f"{rows.origin}: no row has 'train' in the column {split!r}. Mark the training rows.")
+    return parts

@@ -1,0 +1,141 @@
+"""A frozen backbone's features, computed once and kept on disk.
+
+Features are stored by the example's content, so another seed, split or imbalance computes only the examples that are
+new. Each body and its preprocessing have a folder of their own, and deleting any of it is safe.
+"""
+
+import hashlib
+import json
+import os
+import uuid
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from rs_lightning.backbones.transfer import Transfer
+from rs_lightning.data.image_encoder import Images
+from rs_lightning.data.source import Data, Rows
+from rs_lightning.files import replacing
+from rs_lightning.runs.progress import progress
+
+_FORMAT = 1
+_BATCH = 32
+_ROWS_PER_FILE = 2048
+
+
+@dataclass
+class Features:
+    """The encoder of data that is already features."""
+
+    def encode(self, raw: Tensor) -> Tensor:
+        return raw
+
+    def scale(self, batch: Tensor) -> Tensor:
+        return batch
+
+
+def as_features(data: Data, backbone: Transfer, device: torch.device, workers: int) -> Data:
+    """The same splits as inputs for `backbone.last`. This also fits the backbone's standardisation."""
+    store = _Store(backbone.body, data.encoder, device, workers)
+    splits = {"train": data.train, "val": data.val, "test": data.test}
+    with store.lock():
+        found = {name: store.features(split.rows, name) for name, split in splits.items() if len(split)}
+    backbone.cpu().fit_standardization(found["train"])
+    changed = {name: replace(splits[name], rows=backbone.standardize(rows)) for name, rows in found.items()}
+    return Data(data.classes, encoder=Features(), **splits | changed)
+
+
+class _Store:
+    def __init__(self, body: nn.Module, encoder: Any, device: torch.device, workers: int) -> None:
+        self.body, self.encoder, self.device, self.workers = body, encoder, device, workers
+        digest = hashlib.sha256(json.dumps([_FORMAT, repr(body), asdict(encoder)]).encode())
+        for weight in body.state_dict().values():
+            digest.update(weight.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        self.folder = cache / "rs_lightning" / "features" / digest.hexdigest()[:32]
+        self.writable = True
+
+    def lock(self) -> AbstractContextManager:
+        """Ranks and parallel jobs wait for the first, and then find its features."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            return FileLock(self.folder / "lock").acquire()
+        except OSError as error:
+            self._stop_writing(error)
+            return nullcontext()
+
+    def features(self, rows: Rows, name: str) -> Tensor:
+        keys = [hashlib.sha256(_content(rows, index)).digest() for index in range(len(rows))]
+        found = self._read(set(keys))
+        missing = list({key: index for index, key in enumerate(keys) if key not in found}.values())
+        if isinstance(rows, Tensor) and rows.dtype == torch.int32:
+            # Texts of like length share a batch, which saves most of the padding.
+            lengths = (rows >= 0).sum(1).tolist()
+            missing.sort(key=lengths.__getitem__)
+        if missing:
+            found |= self._compute(rows, missing, keys, name)
+        return torch.stack([found[key] for key in keys])
+
+    def _compute(self, rows: Any, missing: list[int], keys: list[bytes], name: str) -> dict[bytes, Tensor]:
+        batches = torch.tensor(missing).split(_BATCH)
+        workers = 0 if isinstance(rows, Tensor) else self.workers
+        loader = DataLoader(rows, batch_size=None, sampler=batches, num_workers=workers, generator=torch.Generator())
+        body = self.body.to(self.device).eval()
+        done: dict[bytes, Tensor] = {}
+        unsaved: dict[bytes, Tensor] = {}
+        with torch.no_grad(), progress(f"Features of the {name} split", len(missing)) as advance:
+            for indices, batch in zip(batches, loader, strict=True):
+                inputs = self.encoder.scale(batch.to(self.device))
+                inputs = inputs.to(memory_format=torch.channels_last) if inputs.ndim == 4 else inputs
+                features = body(inputs).float().flatten(1).cpu()
+                unsaved.update(zip([keys[index] for index in indices.tolist()], features, strict=True))
+                if len(unsaved) >= _ROWS_PER_FILE or indices is batches[-1]:
+                    self._write(unsaved)
+                    done, unsaved = done | unsaved, {}
+                advance(len(indices))
+        return done
+
+    def _read(self, wanted: set[bytes]) -> dict[bytes, Tensor]:
+        found: dict[bytes, Tensor] = {}
+        for path in sorted(self.folder.glob("*.safetensors")):
+            try:
+                with safe_open(path, "pt") as file:
+                    keys = [key.tobytes() for key in file.get_tensor("keys").numpy()]
+                    if chosen := [index for index, key in enumerate(keys) if key in wanted]:
+                        found.update(zip([keys[i] for i in chosen], file.get_tensor("features")[chosen], strict=True))
+            except (SafetensorError, OSError):
+                continue  # A damaged file's features are computed again.
+        return found
+
+    def _write(self, features: dict[bytes, Tensor]) -> None:
+        if not self.writable:
+            return
+        keys = torch.tensor(np.frombuffer(b"".join(features), dtype=np.uint8)).view(len(features), -1)
+        try:
+            with replacing(self.folder / f"{uuid.uuid4().hex}.safetensors") as scratch:
+                tensors = {"keys": keys, "features": torch.stack(list(features.values()))}
+                save_file(tensors, scratch, {"format": str(_FORMAT)})
+        except (SafetensorError, OSError) as error:
+            self._stop_writing(error)
+
+    def _stop_writing(self, error: Exception) -> None:
+        self.writable = False
+        warnings.warn(
+            f"Cannot keep features in {self.folder} ({error}), so each run will compute them again. "
+            "Set XDG_CACHE_HOME to a folder with room.",
+            stacklevel=2,
+        )
+
+
+def _content(rows: Any, index: int) -> bytes:
+    return rows.content(index) if isinstance(rows, Images) else rows[index].numpy().tobytes()

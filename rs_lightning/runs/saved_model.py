@@ -1,0 +1,104 @@
+"""A run's model as two files that need nothing else: `model.json` and `weights.safetensors`."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+from torch import nn
+
+from rs_lightning.core.heads import trained_mix
+from rs_lightning.core.shift import LabelShift
+from rs_lightning.data.array_encoder import ArrayEncoder
+from rs_lightning.data.image_encoder import ImageEncoder
+from rs_lightning.data.table_encoder import TableEncoder
+from rs_lightning.data.text_encoder import TextEncoder
+from rs_lightning.errors import InputError
+from rs_lightning.files import read_json, replacing, write_json
+from rs_lightning.targets import build
+
+MODEL_FORMAT = 1
+FOLDER = "model"
+_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+_ENCODERS = {"arrays": ArrayEncoder, "images": ImageEncoder, "table": TableEncoder, "text": TextEncoder}
+
+
+@dataclass
+class SavedModel:
+    """The configs rebuild the modules without data or downloads. A user's own DataModule leaves no encoder."""
+
+    classes: list[str]
+    backbone: nn.Module
+    backbone_config: dict[str, Any]
+    head: nn.Module
+    head_config: dict[str, Any]
+    encoder: Any
+    input_shape: list[int] | None
+    shift: LabelShift | None
+
+    def save(self, run_directory: Path) -> None:
+        folder = run_directory / FOLDER
+        # Copies, since safetensors refuses tied weights and views.
+        state = {name: value.cpu().contiguous().clone() for name, value in self._modules().state_dict().items()}
+        weights = safetensors.torch.save(state)
+        kind = next((kind for kind, encoder in _ENCODERS.items() if isinstance(self.encoder, encoder)), None)
+        with replacing(folder / _WEIGHTS) as scratch:
+            scratch.write_bytes(weights)
+        description = {
+            "format": MODEL_FORMAT,
+            "classes": self.classes,
+            "prior": trained_mix(self.head).tolist(),
+            "backbone": self.backbone_config,
+            "head": self.head_config,
+            "input_shape": self.input_shape,
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "calibration": self.shift and self.shift.state_dict(),
+            "inputs": kind,
+            "preprocessing": kind and asdict(self.encoder),
+        }
+        write_json(folder / _DESCRIPTION, description)
+
+    @classmethod
+    def load(cls, directory: Path, *, trust_code: bool) -> Self:
+        folder = find_model(directory)
+        saved = read_json(folder / _DESCRIPTION, MODEL_FORMAT)
+        try:
+            weights = (folder / _WEIGHTS).read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {folder / _WEIGHTS}: {error.strerror}. Copy the whole folder.") from error
+        if hashlib.sha256(weights).hexdigest() != saved.get("weights_sha256"):
+            raise InputError(f"{folder / _WEIGHTS} is truncated, or belongs to another model. Copy the folder again.")
+        try:
+            model = cls(
+                [str(name) for name in saved["classes"]],
+                build(saved["backbone"], trusted=trust_code),
+                saved["backbone"],
+                build(saved["head"], trusted=trust_code),
+                saved["head"],
+                saved["inputs"] and _ENCODERS[saved["inputs"]](**saved["preprocessing"]),
+                saved["input_shape"],
+                saved["calibration"] and LabelShift.from_state_dict(saved["calibration"]),
+            )
+            model._modules().eval().load_state_dict(safetensors.torch.load(weights))
+        except (KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
+            raise InputError(
+                f"Cannot rebuild the model in {folder} ({type(error).__name__}: {str(error)[:300]}). Either "
+                f"{_DESCRIPTION} was edited, or the backbone's code has changed since training. Restore it."
+            ) from error
+        return model
+
+    def _modules(self) -> nn.Module:
+        return nn.ModuleDict({"backbone": self.backbone, "head": self.head})
+
+
+def find_model(directory: Path) -> Path:
+    """The folder with a model's files, given that folder or the run's."""
+    for folder in (directory / FOLDER, directory):
+        if (folder / _DESCRIPTION).is_file():
+            return folder
+    if not directory.is_dir():
+        raise InputError(f"There is no directory {directory}. Give the directory that rs-train printed.")
+    inside = next(directory.glob(f"*/{FOLDER}/{_DESCRIPTION}"), None)
+    remedy = f"Choose one of its runs, such as {inside.parents[1]}" if inside else "Check that its run has finished"
+    raise InputError(f"{directory} holds no saved model. {remedy}.")

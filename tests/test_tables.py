@@ -1,0 +1,135 @@
+"""A table as people save it reads as the clean one does."""
+
+from decimal import Decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rs_lightning.data.cells import parse_numbers
+from rs_lightning.data.tables import Table
+from rs_lightning.errors import InputError
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*Windows-1252")
+
+CLEAN = "amount,region,outcome\n1234.5,Zürich,NA\n-0.25,North East,None\n,Köln,paid\n"
+GERMAN = "amount;region;outcome\n1.234,5;Zürich;NA\n-0,25;North East;None\n;Köln;paid\n"
+SAVED = {
+    "clean": CLEAN.encode(),
+    "bom_crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old_mac": CLEAN.replace("\n", "\r").encode(),
+    "utf16_tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "bars": CLEAN.replace(",", "|").encode(),
+    "cp1252_german": GERMAN.encode("cp1252"),
+    "excel_hint": f"sep=;\n{GERMAN}".encode(),
+    "title": f"Claims, all regions\nExported: today,,\n\n{CLEAN}".encode(),
+    "group_row": f"money,where,\n{CLEAN}".encode(),
+    "empty_rows": (CLEAN.replace("\n", "\n,,\n  \n") + "\n\n").encode(),
+    "spaces_and_case": CLEAN.replace("amount,region,outcome", " Amount , REGION,outcome ").replace(",", ", ").encode(),
+    "trailing_column": CLEAN.replace("\n", ",\n").encode(),
+    "accounting": CLEAN.replace("1234.5", '"$1,234.50"').replace("-0.25", "(25%)").replace("\n,", "\n#N/A,").encode(),
+    "repeated_header": CLEAN.replace("-0.25", "amount,region,outcome\n-0.25").encode(),
+}
+
+
+def check(table):
+    rows = table.read()
+    np.testing.assert_array_equal(rows.numbers("amount"), [1234.5, -0.25, np.nan])
+    assert rows.texts("region") == ["Zürich", "North East", "Köln"]
+    assert rows.texts("outcome") == ["NA", "None", "paid"]
+
+
+def table_of(tmp_path, content, wanted=("outcome",), **options):
+    path = tmp_path / "claims.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Table(path, wanted, **options)
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_text_forms(tmp_path, form):
+    check(table_of(tmp_path, SAVED[form]))
+
+
+def test_parquet(tmp_path):
+    amounts = [Decimal("1234.50"), Decimal("-0.25"), None]
+    regions = pd.Categorical(["Zürich", "North East", "Köln"])
+    pd.DataFrame({"amount": amounts, "region": regions, "outcome": ["NA", "None", "paid"]}).to_parquet(tmp_path / "t")
+    check(Table(tmp_path / "t", ["outcome"]))
+    (tmp_path / "cut").write_bytes((tmp_path / "t").read_bytes()[:-20])
+    with pytest.raises(InputError, match="cut is a damaged Parquet"):
+        Table(tmp_path / "cut", ["outcome"])
+
+
+def test_workbook_with_notes_a_title_and_numbers_stored_as_text(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "claims.xlsx"
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("2024")
+    for row in (["Claims"], [], [None, "amount", "region", "outcome"], [None, 1234.5, "Zürich", "NA"], []):
+        sheet.append(row)
+    sheet.append([None, "-0,25", "North East", "None"])
+    sheet.append([None, None, "Köln", "paid"])
+    book.save(path)
+    check(Table(path, ["outcome"]))
+    book.copy_worksheet(sheet)
+    book.save(path)
+    with pytest.raises(InputError, match="several sheets"):
+        Table(path, ["outcome"])
+    check(Table(path, ["outcome"], sheet="2024"))
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match="damaged"):
+        Table(path, ["outcome"])
+
+
+def test_a_chunk_means_what_the_whole_file_does(tmp_path):
+    table = table_of(tmp_path, "amount;outcome\n0,5;a\n1.234;b\n1,234;a\n7;b\n")
+    assert [chunk.numbers("amount")[0] for chunk in table.chunks(1)] == [0.5, 1234, 1.234, 7]
+
+
+def test_an_accent_late_in_a_legacy_file(tmp_path):
+    content = ("region,outcome\n" + "Bern,a\n" * 30_000 + "Köln,b\n").encode("cp1252")
+    with pytest.warns(UserWarning, match="Windows-1252"):
+        assert table_of(tmp_path, content).read().texts("region")[-1] == "Köln"
+
+
+@pytest.mark.parametrize("content", ["amount;outcome\n1.234;a\n", 'amount,outcome\n"1,234",a\n'])
+def test_an_ambiguous_number_is_never_guessed(tmp_path, content):
+    with pytest.raises(InputError, match="line 2, column 'amount'.*decimal mark"):
+        table_of(tmp_path, content).read().numbers("amount")
+    found = {table_of(tmp_path, content, decimal=mark).read().numbers("amount")[0] for mark in ("point", "comma")}
+    assert found == {1.234, 1234}
+
+
+def test_stray_quotes_between_tabs_are_text(tmp_path):
+    rows = table_of(tmp_path, 'text\toutcome\n"Well, no\ta\nfine\tb\n5" wide\ta\n').read()
+    assert rows.texts("text") == ['"Well, no', "fine", '5" wide']
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("amount,outcome\n", "no rows"),
+        ("amount,outcom\n1,a\n", "no column 'outcome'. Did you mean 'outcom'"),
+        ("amount,amount,outcome\n1,2,a\n", "2 columns called 'amount'"),
+        ('amount,outcome\n1,"a\nb"\n2\n', "line 4: expected 2 cells"),
+        ("amount,outcome\n1,a\n2,5,b\n", "line 3: expected 2 cells"),
+        ('amount,outcome\n1,a\n2,"b\n3,a\n', "line 3: a quotation mark"),
+        ("amount,outcome\n1,a\n\nabout 2,b\n", "line 4, column 'amount': 'about 2' is not a number"),
+        (b"\xd0\xcf\x11\xe0", "old xls"),
+        (bytes(range(129, 200)), "not a table"),
+    ],
+)
+def test_errors_name_the_file_and_the_place(tmp_path, content, message):
+    with pytest.raises(InputError, match=f"claims.csv.*{message}"):
+        table_of(tmp_path, content).read().numbers("amount")
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1), st.sampled_from(".,"))
+def test_numbers_are_read_to_the_last_bit(numbers, mark):
+    cells = [padding + repr(number).replace(".", mark) for padding in ("", " ") for number in numbers]
+    values, unread = parse_numbers(pd.Series(cells, dtype="string"), mark)
+    assert values.tolist() == numbers * 2
+    assert not unread.any()

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from rs_lightning.core.tracker import PriorTracker as PriorTracker
     from rs_lightning.metrics import ClassMetrics as ClassMetrics
     from rs_lightning.report.summary import summarize_sweep as summarize_sweep
+    from rs_lightning.runs.monitor import PriorMonitor as PriorMonitor
     from rs_lightning.runs.predictor import Predictor as Predictor
     from rs_lightning.training.classifier import Classifier as Classifier
-    from rs_lightning.training.monitor import PriorMonitor as PriorMonitor
 
 _HOMES = {
     "ClassMetrics": "metrics",
@@ -25,7 +25,7 @@ _HOMES = {
     "EmpiricalHead": "core.heads",
     "LabelShift": "core.shift",
     "Predictor": "runs.predictor",
-    "PriorMonitor": "training.monitor",
+    "PriorMonitor": "runs.monitor",
     "PriorTracker": "core.tracker",
     "ResponsibleHead": "core.responsible",
     "SoftmaxHead": "core.heads",

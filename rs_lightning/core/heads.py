@@ -167,3 +167,15 @@ class EmpiricalHead(Head):
     def forward(self, logits: Tensor, *, mask: Tensor | None = None, target: Tensor | None = None) -> Tensor:
         self._check(logits, mask)
         return add_per_class(logits, floored_log(self.prior))
+
+
+def trained_mix(head: Any) -> Tensor:
+    """The mix that the `trained` prior stands for. Baselines that reweight or resample keep it apart from `prior`."""
+    return getattr(head, "training_mix", head.prior)
+
+
+def under_prior(head: Any, logits: Tensor, prior: Mix | str) -> Tensor:
+    """A backbone's logits under "trained", "uniform" or a given mix. The head must be in eval mode."""
+    if not (isinstance(prior, str) and prior == "trained"):
+        return head.for_prior(logits, prior)
+    return head.for_prior(logits, head.training_mix) if hasattr(head, "training_mix") else head(logits)

@@ -1,6 +1,8 @@
-"""Which parts of a config decide a run's result."""
+"""A job's description, and which parts of its config decide the result."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 RESULT_FORMAT = 1
@@ -16,6 +18,15 @@ _COSMETIC = {
     "trainer.log_every_n_steps",
     "trainer.profiler",
 }
+
+
+@dataclass
+class Job:
+    config: dict[str, Any]
+    directory: Path
+    name: str  # for people: the settings that were typed
+    sweep: str | None = None
+    run_id: str = ""
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,0 +1,3 @@
+name: dissertation_mlp
+_target_: rs_lightning.backbones.DissertationMLP
+activation: tanh

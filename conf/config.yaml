@@ -1,0 +1,73 @@
+# Later entries win: a data source brings its own recipe, and an experiment overrides both.
+defaults:
+  - _self_
+  - backbone: mlp
+  - optimizer: adam
+  - scheduler: cosine
+  - data: gmm
+  - head: responsible
+  - trainer: default
+  - logger: csv
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+C: 4 # the responsible head's steps per batch; inf solves for the fixed point
+batch_size: 128 # over all devices
+imbalance: null # largest class over smallest; null leaves the data as it is
+seed: 0 # weights, batch order, augmentation
+data_seed: 0 # which examples, and their splits
+epochs: 20
+lr: 0.003
+label_smoothing: 0.0
+monitor: val/uniform/balanced_accuracy # chooses the tested checkpoint; null tests the last
+plots: true
+
+# The responsible head's options. The other heads ignore them, so one sweep can cover all heads.
+head:
+  memory: auto
+  persist: true
+  init: counts
+
+data:
+  val_fraction: 0.1
+  test_fraction: 0.2
+  profile: exponential
+  test_profile: exponential
+  test_imbalance: null
+  train_size: null
+  val_size: null
+  test_size: null
+  keep_classes: null
+  batches: shuffled
+  shift: 0
+  flip: false
+  workers: 2
+
+hydra:
+  output_subdir: null
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+    subdir: . # each job names its directory by its settings, so a changed sweep finds its finished jobs
+  job:
+    chdir: false
+  callbacks:
+    sweep:
+      _target_: rs_lightning.commands.sweep.SweepSummary
+  help:
+    template: |
+      Train, evaluate and save a classifier for imbalanced data.
+
+        rs-train head=responsible C=4
+        rs-train data=table data.path=claims.csv data.label=outcome
+        rs-train -m head=softmax,empirical,responsible seed=0,1,2
+
+      Choose from these groups with group=option:
+
+      $APP_CONFIG_GROUPS
+      Change any of these settings with key=value, as in trainer.max_steps=100:
+
+      $CONFIG
+      --config-dir DIR adds configs of your own, and --hydra-help lists Hydra's flags.

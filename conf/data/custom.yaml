@@ -1,0 +1,3 @@
+# Chosen by data._target_=..., so that no other option's arguments reach your class.
+name: custom
+_target_: null

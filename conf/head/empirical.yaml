@@ -1,0 +1,2 @@
+name: empirical
+_target_: rs_lightning.EmpiricalHead

@@ -1,0 +1,2 @@
+name: posthoc
+_target_: rs_lightning.core.baselines.PostHocHead

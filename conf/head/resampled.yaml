@@ -1,0 +1,2 @@
+name: resampled
+_target_: rs_lightning.core.baselines.ResampledHead

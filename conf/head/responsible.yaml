@@ -1,0 +1,2 @@
+name: responsible
+_target_: rs_lightning.ResponsibleHead

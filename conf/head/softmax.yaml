@@ -1,0 +1,2 @@
+name: softmax
+_target_: rs_lightning.SoftmaxHead

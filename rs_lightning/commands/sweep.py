@@ -1,0 +1,107 @@
+"""A sweep's job records. They are files, since a launcher may run the jobs on other machines."""
+
+import hashlib
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from rs_lightning.errors import Interrupted
+from rs_lightning.files import read_json, write_json
+from rs_lightning.runs.job import describe
+from rs_lightning.runs.processes import leads
+from rs_lightning.runs.settings import JOB_FORMAT
+
+
+class SweepSummary(Callback):
+    """Records the planned jobs before any runs. At the end, lists those that did not finish, and exits non-zero."""
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        self.sweep = Path(config.hydra.sweep.dir).resolve()
+        self.planned = _plan(config)
+        for overrides in self.planned:
+            if _writes() and _status(_path(self.sweep, overrides)) != "done":
+                _write(self.sweep, overrides, "pending")
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        if not _writes():
+            return
+        paths = [_path(self.sweep, overrides) for overrides in self.planned] or sorted(self.sweep.glob("jobs/*.json"))
+        records = [read_json(path, JOB_FORMAT) for path in paths]
+        failed = [record for record in records if record["status"] != "done"]
+        print(f"\n{len(records) - len(failed)} of {len(records)} jobs finished.")
+        print(f"For the comparison: rs-report {shlex.quote(str(self.sweep))}")
+        if failed:
+            lines = [
+                f"  {' '.join(record['overrides'])}\n    {record['error'] or record['status']}" for record in failed
+            ]
+            again = f"To run these alone, repeat the command with hydra.sweep.dir={shlex.quote(str(self.sweep))}"
+            sys.exit("\n".join([f"{len(failed)} failed:", *lines, again]))
+
+
+@contextmanager
+def recorded(sweep: Path, overrides: Sequence[str]) -> Iterator[Callable[[Path], None]]:
+    """Keep a job's record up to date, and keep its failure from stopping the sweep. Yields a way to name its directory."""
+    directory: str | None = None
+
+    def note(status: str, error: str | None = None) -> None:
+        if _writes():
+            _write(sweep, overrides, status, directory, error)
+
+    def place(path: Path) -> None:
+        nonlocal directory
+        directory = os.path.relpath(path.resolve(), sweep)
+        note("running")
+
+    if _writes():
+        print(f"\nJob {' '.join(overrides)}")
+    try:
+        yield place
+    except Interrupted:
+        with suppress(OSError):
+            note("interrupted")
+        print(f"Stopped. To resume, repeat the command with hydra.sweep.dir={shlex.quote(str(sweep))}", file=sys.stderr)
+        raise
+    except (Exception, SystemExit) as error:
+        text = describe(error) if isinstance(error, Exception) else f"Error: the job called exit({error.code!r})."
+        print(text, file=sys.stderr)
+        note("failed", text.splitlines()[-1])
+    else:
+        note("done")
+
+
+def _plan(config: DictConfig) -> list[list[str]]:
+    """Each job's overrides. A sweeper that searches chooses them as it goes, so it has no plan."""
+    from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+
+    if not config.hydra.sweeper._target_.endswith("BasicSweeper"):
+        return []
+    swept = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
+    groups = OverridesParser.create().parse_overrides([*swept, *config.hydra.overrides.task])
+    return [job for batch in BasicSweeper.split_arguments(groups, None) for job in batch]
+
+
+def _writes() -> bool:
+    return leads({"devices": "auto"}) and os.environ.get("NODE_RANK", "0") == "0"
+
+
+def _path(sweep: Path, overrides: Sequence[str]) -> Path:
+    return sweep / "jobs" / f"{hashlib.sha256(repr(sorted(overrides)).encode()).hexdigest()[:16]}.json"
+
+
+def _status(path: Path) -> str | None:
+    return read_json(path, JOB_FORMAT)["status"] if path.exists() else None
+
+
+def _write(
+    sweep: Path, overrides: Sequence[str], status: str, directory: str | None = None, error: str | None = None
+) -> None:
+    record = {"overrides": list(overrides), "status": status, "directory": directory, "error": error}
+    write_json(_path(sweep, overrides), {"format": JOB_FORMAT, **record})

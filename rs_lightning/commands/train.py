@@ -1,0 +1,161 @@
+"""rs-train: one run, or a sweep of them."""
+
+import io
+import math
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rs_lightning.commands.sweep import recorded
+from rs_lightning.errors import InputError, Interrupted, suggestion
+from rs_lightning.runs.checks import check_config
+from rs_lightning.runs.directory import directory_name, discard_if_unused, identity
+from rs_lightning.runs.job import complete, describe, exiting_on_signals
+from rs_lightning.runs.processes import leads
+from rs_lightning.runs.settings import Job, flatten
+from rs_lightning.runs.tables import brief_result, print_result
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package in a wheel, and beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+_GROUPS_WITH_TARGETS = ("backbone", "data", "head", "optimizer", "scheduler")
+
+
+def main(argv: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # for a `_target_` in the user's own folder
+    arguments = _with_custom_groups(sys.argv[1:] if argv is None else argv)
+    # Hydra reads sys.argv, and prints errors its own way unless it is asked to raise them.
+    with patch.object(sys, "argv", [sys.argv[0], *arguments]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        try:
+            with exiting_on_signals():
+                hydra.main(str(CONF), "config", version_base="1.3")(_task)()
+        except (HydraException, OmegaConfBaseException) as error:
+            sys.exit(f"Error: {_explain(error)}")
+        except Exception as error:
+            sys.exit(describe(error))
+
+
+def _task(composed: DictConfig) -> None:
+    hydra_config = HydraConfig.get()
+    directory = Path(hydra_config.runtime.output_dir)
+    typed = list(hydra_config.overrides.task)
+    if hydra_config.mode != RunMode.MULTIRUN:
+        _single(composed, directory, typed)
+        return
+    sweep = Path(hydra_config.sweep.dir).resolve()
+    with exiting_on_signals(), recorded(sweep, typed) as place:  # a launcher may run this in a process of its own
+        config = _checked(composed)
+        settings = identity(config)
+        if directory.resolve() == sweep:
+            directory /= directory_name(settings)
+        place(directory)
+        job = Job(config, directory, _name(typed, settings), sweep=f"{sweep.parent.name}/{sweep.name}")
+        if (result := complete(job, settings)) is not None:
+            print(brief_result(result))
+
+
+def _single(composed: DictConfig, directory: Path, typed: list[str]) -> None:
+    try:
+        config = _checked(composed)
+        settings = identity(config)
+    except Exception:
+        _remove_if_empty(directory)
+        raise
+    try:
+        result = complete(Job(config, directory, _name(typed, settings)), settings)
+    except Interrupted:
+        if leads(config["trainer"]):
+            print(f"Stopped. To resume, repeat the command with hydra.run.dir={_quoted(directory)}", file=sys.stderr)
+        raise
+    except InputError:
+        discard_if_unused(directory)
+        raise
+    if result is not None:
+        print_result(result)
+        print(f"Run directory: {directory}")
+
+
+def _checked(composed: DictConfig) -> dict[str, Any]:
+    if missing := sorted(OmegaConf.missing_keys(composed)):
+        raise InputError(f"This config needs {' and '.join(f'{key}=...' for key in missing)} on the command line.")
+    config = _finite(OmegaConf.to_container(composed, resolve=True))
+    check_config(config)
+    return config
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, so `C=inf` is kept as text."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _name(typed: list[str], settings: dict[str, Any]) -> str:
+    """The typed settings that matter to this job."""
+    matter = [word for word in typed if word.split("=")[0].lstrip("+") in {*settings, "experiment"}]
+    return " ".join(matter) or f"head={settings['head']}"
+
+
+def _with_custom_groups(arguments: list[str]) -> list[str]:
+    """`backbone._target_=...` also selects `backbone=custom`, which leaves the default backbone's arguments behind."""
+    keys = [argument.split("=")[0].lstrip("+") for argument in arguments]
+    arguments = list(arguments)
+    for group in _GROUPS_WITH_TARGETS:
+        if f"{group}._target_" in keys and group not in keys:
+            place = keys.index(f"{group}._target_")
+            arguments.insert(place, f"{group}=custom")
+            keys.insert(place, group)
+    return arguments
+
+
+def _explain(error: Exception) -> str:
+    """Hydra's message, without its search path, and with the nearest known name."""
+    text = str(error)
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, option = error.missing_cfg_file.rpartition("/")
+        return (
+            f"There is no {group}={option}.{suggestion(option, error.options)} Choose from: {', '.join(error.options)}."
+        )
+    if unknown := re.match(r"Could not override '([^']+)'", text):
+        key = unknown[1]
+        return f"There is no setting {key}.{suggestion(key, _known_keys())} --help lists them, and +{key}=... adds one."
+    if "OverrideParseException" in type(error).__name__:
+        return (
+            f"Cannot read {getattr(error, 'override', 'an argument')!r}. Write key=value, and quote a value with "
+            "spaces, commas, brackets or accents twice, as in \"data.path='my file (2).csv'\"."
+        )
+    return text
+
+
+def _known_keys() -> set[str]:
+    keys = {"experiment"}
+    for path in CONF.glob("**/*.yaml"):
+        at_top = path.parent == CONF or path.read_text(encoding="utf-8").startswith("# @package _global_")
+        content: Any = OmegaConf.to_container(OmegaConf.load(path))
+        keys |= set(flatten(content if at_top else {path.parent.name: content}))
+    return keys
+
+
+def _quoted(directory: Path) -> str:
+    return str(directory) if re.fullmatch(r"[\w/.-]+", str(directory), re.ASCII) else shlex.quote(f'"{directory}"')
+
+
+def _remove_if_empty(directory: Path) -> None:
+    if not any(directory.iterdir()):
+        directory.rmdir()

@@ -1,0 +1,120 @@
+"""From a plain config to the data and the model, with every mismatch between them found before training."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningDataModule
+from torch import Tensor, nn
+
+from rs_lightning.data.source import Data, Source
+from rs_lightning.data.splits import SplitPlan, split_source
+from rs_lightning.errors import InputError
+from rs_lightning.runs.own_data import survey
+from rs_lightning.runs.settings import RESPONSIBLE_OPTIONS
+from rs_lightning.targets import build, completed, locate, parameters
+from rs_lightning.training.batch_forms import backbone_logits
+from rs_lightning.training.classifier import Classifier
+from rs_lightning.training.data_module import DataModule
+
+_PLAN_KEYS = tuple(field.name for field in fields(SplitPlan))
+_LOADER_KEYS = ("batches", "shift", "flip", "workers")
+
+
+@dataclass
+class Assembly:
+    model: Classifier
+    head_config: dict[str, Any]
+    data_module: LightningDataModule
+    data: Data | None  # None for a user's own DataModule
+    counts: dict[str, list[int]]  # per split
+    input_shape: list[int] | None
+
+
+def assemble(config: Mapping[str, Any], device: torch.device, world_size: int) -> Assembly:
+    torch.manual_seed(config["data_seed"])
+    source = _source(config, world_size)
+    data, module = None, source
+    if isinstance(source, Source):
+        plan = SplitPlan(**{key: config["data"][key] for key in _PLAN_KEYS})
+        data = split_source(source, plan, config["imbalance"], config["data_seed"])
+        module = _data_module(config, data)
+        classes, example = data.classes, data.encoder.scale(data.train.rows[torch.tensor([0, len(data.train) - 1])])
+        splits = {"train": data.train, "val": data.val, "test": data.test}
+        counts = {name: split.labels.bincount(minlength=len(classes)).tolist() for name, split in splits.items()}
+    else:
+        classes, counts, example = survey(source, config)
+
+    input_shape = list(example.shape[1:]) if isinstance(example, Tensor) else None
+    in_features = math.prod(input_shape) if input_shape else None
+    backbone_config = completed(
+        _arguments(config["backbone"]), num_classes=len(classes), input_shape=input_shape, in_features=in_features
+    )
+    torch.manual_seed(config["seed"])  # every head starts from the same weights
+    backbone = build(backbone_config)
+    _check_backbone(backbone, example, len(classes))
+
+    head_config = _head_config(config, counts["train"])
+    scheduler = _arguments(config["scheduler"]) | {"_partial_": True}
+    model = Classifier(
+        backbone,
+        build(head_config),
+        classes=classes,
+        optimizer=build(_arguments(config["optimizer"]) | {"_partial_": True}),
+        scheduler=build(scheduler) if "_target_" in scheduler else None,
+        lr=config["optimizer"].get("lr", config["lr"]),
+        label_smoothing=config["label_smoothing"],
+    )
+    model.backbone_config = backbone_config
+    return Assembly(model, head_config, module, data, counts, input_shape)
+
+
+def _arguments(group: Mapping[str, Any], shared: tuple[str, ...] = ()) -> dict[str, Any]:
+    """A group as a `_target_` config. The keys that all of the group's options share go only to a target that asks."""
+    accepted = parameters(locate(group.get("_target_"))) if shared else {}
+    return {key: value for key, value in group.items() if key != "name" and (key not in shared or key in accepted)}
+
+
+def _source(config: Mapping[str, Any], world_size: int) -> Any:
+    arguments = _arguments(config["data"], (*_PLAN_KEYS, *_LOADER_KEYS))
+    per_rank = max(1, config["batch_size"] // world_size)
+    source = build(completed(arguments, seed=config["data_seed"], batch_size=per_rank))
+    if not isinstance(source, Source | LightningDataModule):
+        raise InputError(f"data._target_ must give a LightningDataModule, and gave {type(source).__name__}.")
+    return source
+
+
+def _data_module(config: Mapping[str, Any], data: Data) -> DataModule:
+    options = {key: config["data"][key] for key in _LOADER_KEYS}
+    if config["head"]["name"] == "resampled":
+        options["batches"] = "balanced"
+    return DataModule(data, config["batch_size"], seed=config["seed"], **options)
+
+
+def _head_config(config: Mapping[str, Any], counts: list[int]) -> dict[str, Any]:
+    arguments = _arguments(config["head"], RESPONSIBLE_OPTIONS)
+    return completed(arguments, num_classes=len(counts), prior=counts, iterations=config["C"])
+
+
+def _check_backbone(backbone: Any, example: Any, classes: int) -> None:
+    if not isinstance(backbone, nn.Module):
+        raise InputError(f"backbone._target_ must give a torch.nn.Module, and gave {type(backbone).__name__}.")
+    modes = {module: module.training for module in backbone.modules()}
+    try:
+        with torch.no_grad():
+            logits = backbone_logits(backbone.eval(), example)
+    except (RuntimeError, TypeError, IndexError) as error:
+        shape = f" of shape {('N', *example.shape[1:])}" if isinstance(example, Tensor) else ""
+        raise InputError(
+            f"The backbone cannot take this data's inputs{shape}: {error}. Change its input size."
+        ) from error
+    for module, training in modes.items():
+        module.training = training
+    if logits.ndim < 2 or logits.shape[1] != classes:
+        width = logits.shape[1] if logits.ndim > 1 else 1
+        raise InputError(
+            f"The backbone gives {width} outputs per example, but the data has {classes} classes. "
+            f"Set its output width to {classes}."
+        )

@@ -1,0 +1,113 @@
+"""One process's part in a run: train, and on rank 0 evaluate and write the results."""
+
+import logging
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from rs_lightning.files import write_json
+from rs_lightning.runs.assemble import Assembly, assemble
+from rs_lightning.runs.console import print_counts, show_warning
+from rs_lightning.runs.directory import CHECKPOINTS, RESULT
+from rs_lightning.runs.processes import leads
+from rs_lightning.runs.scoring import Scored, score
+from rs_lightning.runs.settings import RESULT_FORMAT, Job
+from rs_lightning.runs.tracking import log_result, tracked
+from rs_lightning.runs.trainer import make_trainer
+from rs_lightning.training.checkpoints import read_checkpoint
+from rs_lightning.training.history import PriorHistory
+from rs_lightning.training.resuming import KeepCheckpoints
+
+
+def run(job: Job) -> None:
+    first = leads(job.config["trainer"])
+    with _plain_output(first):
+        history = PriorHistory()
+        trainer = make_trainer(job, history)
+        parts = assemble(job.config, trainer.strategy.root_device, trainer.num_devices * trainer.num_nodes)
+        if first:
+            print_counts(parts.model.classes, parts.counts, brief=job.sweep is not None)
+        with tracked(job, trainer, enabled=first) as tracker:
+            seconds = _fit(job, trainer, parts, first)
+            if not first:
+                return
+            result, validation = _evaluate(job, trainer, parts, history)
+            result["training_seconds"] = round(seconds, 2)
+            plots = {}
+            if job.config["plots"]:
+                from rs_lightning.runs.plots import save_plots
+
+                plots = save_plots(job.directory / "plots", result, parts, history.traces["head"])
+            # Last, since its presence says that the run is complete.
+            write_json(job.directory / RESULT, result)
+            if tracker is not None:
+                log_result(tracker, result, plots)
+
+
+def _fit(job: Job, trainer: Trainer, parts: Assembly, first: bool) -> float:
+    last = job.directory / CHECKPOINTS / "last.ckpt"
+    if first and last.exists():
+        print(f"Resuming from {last}")
+    start = time.perf_counter()
+    trainer.fit(parts.model, datamodule=parts.data_module, ckpt_path=last if last.exists() else None)
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+    if first:
+        last.with_name("interrupted.ckpt").unlink(missing_ok=True)
+    return time.perf_counter() - start
+
+
+def _evaluate(job: Job, trainer: Trainer, parts: Assembly, history: PriorHistory) -> tuple[dict[str, Any], Scored]:
+    model, module, counts = parts.model, parts.data_module, parts.counts["train"]
+    kept = next((callback for callback in trainer.checkpoint_callbacks if isinstance(callback, KeepCheckpoints)), None)
+    epoch = trainer.current_epoch
+    if kept is not None and kept.best_epoch is not None:
+        best = read_checkpoint(kept.directory / "best.ckpt")
+        model.load_state_dict(best["state_dict"])
+        epoch = best["epoch"] + 1
+    model.to(trainer.strategy.root_device).float().eval()
+
+    if parts.data is not None:
+        module.trainer = None  # no longer shared out over ranks
+    has_validation = is_overridden("val_dataloader", module, LightningDataModule)
+    validation = score(model, module.val_dataloader() if has_validation else [], counts)
+    module.setup("test")
+    test = score(model, module.test_dataloader(), counts, job.config["trainer"].get("limit_test_batches"))
+    model.cpu()
+
+    trace = history.traces["head"]
+    mean_mix = torch.as_tensor(trace.epoch_sum).double().cpu() / max(1, trace.epoch_batches)
+    result = {
+        "format": RESULT_FORMAT,
+        "classes": model.classes,
+        "train_counts": counts,
+        "prior": model.head.prior.tolist(),
+        "mean_batch_prior": mean_mix.tolist() if trace.epoch_batches else None,
+        "tested_epoch": epoch,
+        "config": job.config,
+        "val": validation.scores if any(validation.scores["trained"]["support"]) else None,
+        "test": test.scores,
+    }
+    return result, validation
+
+
+@contextmanager
+def _plain_output(first: bool) -> Iterator[None]:
+    """Warnings as single lines from rank 0, without Lightning's advice on choices that the run has made itself."""
+    for name in ("lightning.pytorch", "lightning.fabric", "lightning.pytorch.utilities.rank_zero"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        warnings.filterwarnings("ignore", category=FutureWarning, module="lightning|torch")
+        warnings.filterwarnings("ignore", "Glyph .* missing|.*Total length of `list`|.*but have no `val_dataloader`")
+        if not first:
+            warnings.simplefilter("ignore")
+        yield

@@ -1,0 +1,65 @@
+"""From a config's `trainer` group to a Lightning Trainer."""
+
+import os
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from rs_lightning.errors import InputError
+from rs_lightning.runs.console import ProgressBar
+from rs_lightning.runs.directory import CHECKPOINTS
+from rs_lightning.runs.processes import is_distributed, started_by_slurm
+from rs_lightning.runs.settings import Job
+from rs_lightning.targets import build
+from rs_lightning.training.checkpoints import AtomicCheckpointIO
+from rs_lightning.training.resuming import KeepCheckpoints, SeedEachEpoch, StopOnSignal
+
+
+def make_trainer(job: Job, history: Callback) -> Trainer:
+    config = job.config
+    given = {key: build(value) for key, value in config["trainer"].items() if value is not None}
+    bare = given.get("barebones", False)
+    callbacks = [SeedEachEpoch(config["seed"]), StopOnSignal(job.directory / CHECKPOINTS), history]
+    if checkpointing := given.pop("enable_checkpointing", not bare):
+        callbacks.append(KeepCheckpoints(job.directory / CHECKPOINTS, config["monitor"]))
+    if given.pop("enable_progress_bar", not bare):
+        callbacks.append(ProgressBar())
+    options = {
+        "devices": 1,
+        "max_epochs": config["epochs"],
+        "num_sanity_val_steps": 0,
+        "enable_model_summary": False,
+        "default_root_dir": job.directory,
+        "logger": not bare and CSVLogger(job.directory, name="logs"),
+        **given,
+        "enable_checkpointing": checkpointing,
+        "enable_progress_bar": False,
+        "callbacks": callbacks + _listed(given.get("callbacks")),
+        "plugins": [AtomicCheckpointIO(), *_cluster(config["trainer"]), *_listed(given.get("plugins"))],
+    }
+    if torch.are_deterministic_algorithms_enabled():  # left on by the sweep's previous job
+        options.setdefault("deterministic", False)
+    torch.backends.cudnn.benchmark = False
+    try:
+        trainer = Trainer(**options)
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise InputError(f"Lightning refuses the trainer's settings: {error}") from error
+    torch.backends.cudnn.deterministic = not torch.backends.cudnn.benchmark  # the same seed gives the same result
+    return trainer
+
+
+def _cluster(trainer: dict[str, Any]) -> list[Any]:
+    """Said outright, since Lightning would take any job under sbatch for one whose ranks srun has started."""
+    if is_distributed(trainer) and started_by_slurm():
+        return [SLURMEnvironment(auto_requeue=False)]
+    return [] if is_distributed(trainer) and "TORCHELASTIC_RUN_ID" in os.environ else [LightningEnvironment()]
+
+
+def _listed(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return [] if value is None else value if isinstance(value, list) else [value]

@@ -1,0 +1,57 @@
+"""Checkpoint files: written atomically, and read without running code from them."""
+
+import io
+import pickle
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch import nn
+
+from rs_lightning.errors import InputError
+from rs_lightning.files import check_format, replacing
+from rs_lightning.targets import parameters
+
+CHECKPOINT_FORMAT = 1
+SECTION = "rs_lightning"
+
+
+def read_checkpoint(path: str | Path | IO[bytes], map_location: Any = "cpu") -> dict[str, Any]:
+    try:
+        checkpoint = torch.load(path, map_location=map_location, weights_only=True)
+    except FileNotFoundError:
+        raise InputError(f"There is no checkpoint at {path}. Check the path.") from None
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        if isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(path):
+            raise InputError(
+                f"{path} holds Python objects beside tensors, and loading them could run any code. If they are yours, "
+                "allow their classes with torch.serialization.add_safe_globals."
+            ) from error
+        raise InputError(f"{path} is truncated or is not a checkpoint. Restore it from a copy.") from error
+    check_format(checkpoint.get(SECTION) if isinstance(checkpoint, dict) else None, CHECKPOINT_FORMAT, path)
+    return checkpoint
+
+
+def head_config(head: nn.Module) -> dict[str, Any] | None:
+    """What rebuilds one of our heads, ready for its state dict. None for a user's own."""
+    kind = type(head)
+    if not kind.__module__.startswith("rs_lightning."):
+        return None
+    options = {name: getattr(head, name) for name in parameters(kind) if hasattr(head, name)}
+    return options | {"_target_": f"{kind.__module__}.{kind.__name__}", "prior": [1] * len(options["prior"])}
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning's own writer moves the file from the system's temporary folder, which is a copy across disks."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        # Written through Python, a full disk is an OSError that says so.
+        content = io.BytesIO()
+        torch.save(checkpoint, content)
+        with replacing(Path(path)) as scratch:
+            scratch.write_bytes(content.getbuffer())
+
+    def load_checkpoint(self, path: Any, map_location: Any = "cpu", weights_only: bool | None = True) -> dict[str, Any]:
+        return read_checkpoint(path)

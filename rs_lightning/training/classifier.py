@@ -1,0 +1,221 @@
+"""The LightningModule: any backbone with any head."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, Self
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from rs_lightning.core.heads import under_prior
+from rs_lightning.core.mix import Mix
+from rs_lightning.errors import InputError
+from rs_lightning.files import check_format
+from rs_lightning.targets import build, parameters
+from rs_lightning.training.batch_forms import backbone_logits, inputs_and_labels, labelled
+from rs_lightning.training.checkpoints import CHECKPOINT_FORMAT, SECTION, head_config, read_checkpoint
+from rs_lightning.training.evaluation import Evaluation, not_padding
+from rs_lightning.training.loss import counted_samples, mean_loss
+
+
+class Classifier(LightningModule):
+    """Trains `head(backbone(x))` by cross-entropy, and evaluates it under the `trained` and the `uniform` prior.
+
+    Metrics are logged as `val/uniform/balanced_accuracy`, `test/trained/recall/<class>` and so on. `scores` holds
+    the latest in full, as in `scores["test"]["uniform"]["confusion"]`.
+
+    Args:
+        backbone: Maps inputs to K logits. If it has a method `penalty()`, that is added to the training loss.
+        classes: The class names, for the metrics.
+        optimizer: Makes an optimizer from the parameters, as `partial(torch.optim.SGD, lr=0.1)` does. Default: Adam.
+        scheduler: Makes a scheduler, or Lightning's dict for one, from the optimizer. One that takes `total_steps`
+            is given that and steps with each batch; any other steps with each epoch.
+        lr: The learning rate, if not the optimizer's own.
+
+    >>> from rs_lightning import ResponsibleHead
+    >>> model = Classifier(nn.Linear(8, 3), ResponsibleHead(3, iterations=4)).eval()
+    >>> model(torch.randn(5, 8), prior="uniform").shape
+    torch.Size([5, 3])
+    """
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        head: nn.Module,
+        *,
+        classes: Sequence[str] | None = None,
+        optimizer: Callable[..., Optimizer] = torch.optim.Adam,
+        scheduler: Callable[..., Any] | None = None,
+        lr: float | None = None,
+        label_smoothing: float = 0.0,
+        ignore_index: int = -100,
+    ) -> None:
+        super().__init__()
+        if not (hasattr(head, "prior") and hasattr(head, "for_prior")):
+            raise InputError(f"A head needs `prior` and `for_prior`, which {type(head).__name__} lacks.")
+        if not (callable(optimizer) and (scheduler is None or callable(scheduler))):
+            raise InputError("optimizer and scheduler must be factories, such as partial(torch.optim.SGD, lr=0.1).")
+        if not 0 <= label_smoothing < 1:
+            raise InputError(f"label_smoothing must be from 0 to below 1, got {label_smoothing}.")
+        self.backbone = backbone
+        self.head: Any = head
+        count = len(self.head.prior)
+        self.classes = [str(name) for name in (range(count) if classes is None else classes)]
+        if len(self.classes) != count or len(set(self.classes)) != count:
+            raise InputError(f"The head has {count} classes, so it needs {count} distinct names. Got {self.classes}.")
+        self.lr = lr
+        self.label_smoothing = label_smoothing
+        self.ignore_index = ignore_index
+        self.scores: dict[str, dict[str, dict[str, Tensor]]] = {}
+        self.backbone_config: dict[str, Any] | None = None  # set by a run, so that its checkpoints load on their own
+        self._make_optimizer, self._make_scheduler = optimizer, scheduler
+        self._evaluations: dict[int, Evaluation] = {}
+
+    def forward(self, inputs: Any, *, prior: Mix | str = "trained") -> Tensor:
+        """Logits under "trained", "uniform", or given counts or shares."""
+        return under_prior(self.head, self.logits(inputs), prior)
+
+    def logits(self, inputs: Any) -> Tensor:
+        """The backbone's own logits, in float32 at least."""
+        logits = backbone_logits(self.backbone, inputs)
+        return logits.to(torch.promote_types(logits.dtype, torch.float32))
+
+    def on_fit_start(self) -> None:
+        # Lightning leaves modules as it finds them, and pretrained models arrive in eval mode. A single layer or a
+        # frozen part in eval mode is the user's choice, and stays so.
+        self.training = True
+        self.head.train()
+        for module in self.backbone.modules():
+            whole = module is self.backbone or any(True for _ in module.children())
+            if whole and not module.training and any(weight.requires_grad for weight in module.parameters()):
+                module.train()
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        inputs, target = labelled(batch)
+        logits = self.logits(inputs)
+        mask = counted_samples(logits, target, self.ignore_index)
+        loss = mean_loss(self.head, self.head(logits, mask=mask, target=target), target, mask, self.label_smoothing)
+        if callable(penalty := getattr(self.backbone, "penalty", None)):
+            loss = loss + penalty()
+        if self._trainer is not None and self._is_logging_step(batch_idx):
+            self.log("train/loss", loss, prog_bar=True, sync_dist=True, batch_size=len(target))
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._evaluate(batch, self.trainer.val_dataloaders, dataloader_idx)
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._evaluate(batch, self.trainer.test_dataloaders, dataloader_idx)
+
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        """Class probabilities under the `trained` prior."""
+        return self(inputs_and_labels(batch)[0]).softmax(1)
+
+    def on_validation_epoch_start(self) -> None:
+        self._start_evaluations(self.trainer.val_dataloaders)
+
+    def on_test_epoch_start(self) -> None:
+        self._start_evaluations(self.trainer.test_dataloaders)
+
+    def on_validation_epoch_end(self) -> None:
+        self._report("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._report("test")
+
+    def configure_optimizers(self) -> Any:
+        weights = [weight for weight in self.parameters() if weight.requires_grad]
+        optimizer = self._make_optimizer(weights, **({} if self.lr is None else {"lr": self.lr}))
+        if self._make_scheduler is None:
+            return optimizer
+        if "total_steps" in parameters(self._make_scheduler):
+            steps = self.trainer.estimated_stepping_batches
+            if not 0 <= steps < float("inf"):
+                raise InputError("This scheduler needs the number of steps. Set the Trainer's max_steps.")
+            scheduler, interval = self._make_scheduler(optimizer, total_steps=int(steps)), "step"
+        else:
+            scheduler, interval = self._make_scheduler(optimizer), "epoch"
+        if not isinstance(scheduler, Mapping):
+            monitor = {"monitor": "val/trained/nll"} if isinstance(scheduler, ReduceLROnPlateau) else {}
+            scheduler = {"scheduler": scheduler, "interval": interval, **monitor}
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[SECTION] = {
+            "format": CHECKPOINT_FORMAT,
+            "backbone": self.backbone_config,
+            "head": head_config(self.head),
+            "options": {
+                "classes": self.classes,
+                "lr": None if self.lr is None else float(self.lr),
+                "label_smoothing": float(self.label_smoothing),
+                "ignore_index": int(self.ignore_index),
+            },
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        check_format(checkpoint.get(SECTION), CHECKPOINT_FORMAT, "The checkpoint")
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path | IO[bytes],
+        map_location: Any = "cpu",
+        *,
+        strict: bool = True,
+        weights_only: bool | None = True,
+        trust_code: bool = False,
+        **kwargs: Any,
+    ) -> Self:
+        """Load without unpickling objects. Pass `backbone=` and `head=` for modules that the checkpoint cannot name.
+
+        Our heads are rebuilt, and so are the backbones of `rs-train`; a `_target_` of your own needs `trust_code`.
+        `weights_only` is accepted as Lightning's method accepts it, but loading is always safe.
+        """
+        checkpoint = read_checkpoint(checkpoint_path, map_location)
+        saved = checkpoint[SECTION]
+        for part in ("backbone", "head"):
+            if part not in kwargs:
+                if saved[part] is None:
+                    raise InputError(
+                        f"The checkpoint holds the {part}'s weights but not its code. Pass {part}=... too."
+                    )
+                kwargs[part] = build(saved[part], trusted=trust_code)
+        model = cls(**saved["options"] | kwargs)
+        model.backbone_config = saved["backbone"]
+        model.on_load_checkpoint(checkpoint)
+        model.load_state_dict(checkpoint["state_dict"], strict=strict)
+        return model.to(next(iter(checkpoint["state_dict"].values())).device)
+
+    def _is_logging_step(self, batch_idx: int) -> bool:
+        """`log` costs as much as a small network's step, so it is called only when a logger or bar will read it."""
+        every = max(1, getattr(self.trainer, "log_every_n_steps", 1))
+        return batch_idx == 0 or (self.trainer.global_step + 1) % every == 0 or self.trainer.is_last_batch
+
+    def _start_evaluations(self, loaders: Any) -> None:
+        self._evaluations = {
+            index: Evaluation(self.head, self.classes, self.ignore_index) for index in range(len(_each(loaders)))
+        }
+
+    def _evaluate(self, batch: Any, loaders: Any, index: int) -> None:
+        inputs, target = labelled(batch)
+        evaluation = self._evaluations[index]
+        real = not_padding(_each(loaders)[index], evaluation.rows, len(target))
+        evaluation.update(self.logits(inputs), target, real)
+
+    def _report(self, stage: str) -> None:
+        """The first loader reports as `val`, and further ones as `val_1`, `val_2` and so on."""
+        for index, evaluation in self._evaluations.items():
+            name = f"{stage}_{index}" if index else stage
+            self.scores[name] = evaluation.compute()
+            self.log_dict({f"{name}/{key}": value for key, value in evaluation.scalars().items()}, sync_dist=True)
+        self._evaluations = {}
+
+
+def _each(loaders: Any) -> list[Any]:
+    if isinstance(loaders, Mapping):
+        return list(loaders.values())
+    return list(loaders) if isinstance(loaders, list | tuple) else getattr(loaders, "flattened", [loaders])

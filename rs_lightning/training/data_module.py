@@ -1,0 +1,55 @@
+"""Our splits as a LightningDataModule."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+
+from rs_lightning.data.augment import shift_and_flip
+from rs_lightning.data.batches import Batches
+from rs_lightning.data.source import Data, Split
+from rs_lightning.errors import InputError
+
+_VALUES_PER_EVALUATION_BATCH = 250_000
+
+
+class DataModule(LightningDataModule):
+    """`batch_size` is global: the ranks share out each batch."""
+
+    def __init__(
+        self, data: Data, batch_size: int, *, seed: int, batches: str, shift: int, flip: bool, workers: int
+    ) -> None:
+        super().__init__()
+        if batches == "group" and data.train.groups is None:
+            raise InputError("data.batches=group needs data.group: the column or array that holds each row's group.")
+        example = data.train.rows[data.train.labels.new_zeros(1)]
+        if (shift or flip) and example.ndim != 4:
+            raise InputError("data.shift and data.flip augment images, and this data has none. Set 0 and false.")
+        self.data, self.batch_size, self.seed = data, batch_size, seed
+        self.order, self.shift, self.flip, self.workers = batches, shift, flip, workers
+        # Small inputs are evaluated in larger batches, where the metrics' overhead would dominate. Token ids are
+        # small but their activations are not.
+        scaled = data.encoder.scale(example)
+        fitting = _VALUES_PER_EVALUATION_BATCH // scaled.numel() if scaled.is_floating_point() else 0
+        self.evaluation_size = max(batch_size, min(fitting, 2048))
+
+    def train_dataloader(self) -> Batches:
+        trainer = self.trainer
+        epoch = int if trainer is None else lambda: trainer.current_epoch
+        return self._batches(self.data.train, self.batch_size, self._augment, order=self.order, epoch=epoch)
+
+    def val_dataloader(self) -> Batches | list[Batches]:
+        return self._batches(self.data.val, self.evaluation_size, self.data.encoder.scale) if self.data.val else []
+
+    def test_dataloader(self) -> Batches:
+        return self._batches(self.data.test, self.evaluation_size, self.data.encoder.scale)
+
+    def _augment(self, batch: Tensor) -> Tensor:
+        return self.data.encoder.scale(shift_and_flip(batch, self.shift, self.flip))
+
+    def _batches(self, split: Split, size: int, prepare: Callable[[Tensor], Tensor], **options: Any) -> Batches:
+        if (trainer := self.trainer) is not None:
+            options |= {"rank": trainer.global_rank, "world_size": trainer.world_size}
+            options["device"] = trainer.strategy.root_device
+        return Batches(split, size, prepare, seed=self.seed, workers=self.workers, **options)

@@ -1,0 +1,43 @@
+"""Cross-entropy that is exact over several processes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rs_lightning.core.ranks import sum_over_ranks_, world_size
+from rs_lightning.errors import InputError
+
+
+def counted_samples(logits: Tensor, target: Tensor, ignore_index: int) -> Tensor:
+    """The mask of samples with a label. A soft label of all zeros is no label."""
+    soft = target.is_floating_point()
+    if target.shape != (logits.shape if soft else logits.shape[:1] + logits.shape[2:]):
+        raise InputError(
+            f"Labels of type {target.dtype} and shape {tuple(target.shape)} do not fit logits of shape "
+            f"{tuple(logits.shape)}. Give integer class indices without the class dimension, or probabilities with it."
+        )
+    return target.sum(1) > 0 if soft else target != ignore_index
+
+
+def mean_loss(head: Any, output: Tensor, target: Tensor, mask: Tensor, smoothing: float) -> Tensor:
+    """This rank's term, scaled so that DDP's average over ranks is the mean over the joined batch."""
+    if not (target.is_floating_point() or smoothing or hasattr(head, "class_losses")):
+        total = torch.nn.functional.cross_entropy(output, torch.where(mask, target, -100), reduction="sum")
+    else:
+        total = torch.where(mask, _general_losses(head, output, target, mask, smoothing), 0.0).sum()
+    count = sum_over_ranks_(mask.sum())
+    return total * world_size() / count.clamp_min(1)
+
+
+def _general_losses(head: Any, output: Tensor, target: Tensor, mask: Tensor, smoothing: float) -> Tensor:
+    """Smoothing spreads over the possible classes only, so a logit of -inf keeps the loss finite."""
+    log_probabilities = output.log_softmax(1)
+    possible = ~log_probabilities.isneginf()
+    log_probabilities = torch.where(possible, log_probabilities, 0.0)
+    losses = head.class_losses(log_probabilities) if hasattr(head, "class_losses") else -log_probabilities
+    if target.is_floating_point():
+        labelled = (losses * target).sum(1)
+    else:
+        labelled = losses.gather(1, torch.where(mask, target, 0).unsqueeze(1)).squeeze(1)
+    return (1 - smoothing) * labelled + smoothing * losses.sum(1) / possible.sum(1)

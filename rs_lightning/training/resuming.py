@@ -1,0 +1,133 @@
+"""Callbacks that make a run stoppable, and make a resumed run equal the uninterrupted one."""
+
+import math
+import signal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch.callbacks import Checkpoint
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from rs_lightning.errors import InputError, Interrupted
+
+_LOWER_IS_BETTER = ("nll", "calibration_error")
+_STEPS_BETWEEN_VOTES = 8  # asking all ranks whether to stop makes a GPU wait for the host
+
+
+class KeepCheckpoints(Checkpoint):
+    """Writes last.ckpt at each epoch's end, and best.ckpt when the monitored validation metric is at its best.
+
+    Ties go to the later epoch, where ModelCheckpoint keeps the earlier: a rare class's few validation examples often
+    give a perfect score long before training ends.
+    """
+
+    def __init__(self, directory: Path, monitor: str | None) -> None:
+        self.directory, self.monitor = directory, monitor
+        self.best_score = -math.inf
+        self.best_epoch: int | None = None
+        self._plateau_metric: float | None = None
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.monitor is None or trainer.sanity_checking:
+            return
+        if self.monitor not in trainer.callback_metrics:
+            raise InputError(
+                f"monitor={self.monitor} is not logged. Choose from: {', '.join(trainer.callback_metrics)}."
+            )
+        score = float(trainer.callback_metrics[self.monitor]) * (-1 if self.monitor.endswith(_LOWER_IS_BETTER) else 1)
+        if score >= self.best_score:
+            self.best_score, self.best_epoch = score, trainer.current_epoch
+            trainer.save_checkpoint(self.directory / "best.ckpt", weights_only=True)
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        for config in trainer.lr_scheduler_configs:
+            if config.reduce_on_plateau and config.monitor in trainer.callback_metrics:
+                self._plateau_metric = float(trainer.callback_metrics[config.monitor])
+        trainer.save_checkpoint(self.directory / "last.ckpt", weights_only=False)
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        in_step = trainer.strategy.broadcast(trainer.global_step) == trainer.global_step
+        if not trainer.strategy.reduce_boolean_decision(in_step):
+            raise InputError(
+                "The nodes resumed from different checkpoints. Give them one hydra.run.dir on a shared disk."
+            )
+        # Lightning steps a plateau scheduler after the epoch's checkpoint is written, so a resumed one is a step behind.
+        for config in trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, ReduceLROnPlateau) and self._plateau_metric is not None:
+                config.scheduler.step(self._plateau_metric)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_score": self.best_score, "best_epoch": self.best_epoch, "plateau_metric": self._plateau_metric}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.best_score, self.best_epoch = state["best_score"], state["best_epoch"]
+        self._plateau_metric = state["plateau_metric"]
+
+
+class SeedEachEpoch(Callback):
+    """Dropout, augmentation and shuffling depend on the seed, the epoch and the rank, not on what ran before."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        entropy = np.random.SeedSequence([self.seed, trainer.current_epoch, trainer.global_rank])
+        seed_everything(int(entropy.generate_state(1)[0]), verbose=False)
+        # Lightning opens the loader before this hook in the first epoch that it runs and after it in the others, and a
+        # DataLoader draws a seed on opening. Opening it here makes every epoch alike.
+        if trainer.fit_loop._data_fetcher is not None and (trainer.current_epoch == 0 or trainer.fit_loop.is_resuming):
+            iter(trainer.fit_loop._data_fetcher)
+
+
+class StopOnSignal(Callback):
+    """On SIGTERM or Ctrl-C at any rank, all ranks finish the step, save interrupted.ckpt and exit.
+
+    This replaces Lightning's handlers, which exit with status 0, and hang or do nothing under DDP.
+    """
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.received = 0
+
+    def on_sanity_check_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.on_train_start(trainer, module)
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._note)  # Lightning restores the earlier handlers when `fit` ends
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
+    ) -> None:
+        if trainer.world_size == 1 or index % _STEPS_BETWEEN_VOTES == 0:
+            self._stop_if_asked(trainer)
+
+    def on_validation_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        if trainer.world_size == 1 and not trainer.sanity_checking:
+            self._stop_if_asked(trainer)
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._stop_if_asked(trainer)
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        if self.received and isinstance(exception, Exception):  # the signal reached a loader's worker or a peer too
+            raise Interrupted(self.received)
+
+    def _note(self, number: int, frame: object) -> None:
+        if self.received == number == signal.SIGINT:
+            raise Interrupted(number)
+        self.received = number
+
+    def _stop_if_asked(self, trainer: Trainer) -> None:
+        number = self.received
+        if trainer.world_size > 1:
+            vote = torch.tensor(number, device=trainer.strategy.root_device)
+            torch.distributed.all_reduce(vote, torch.distributed.ReduceOp.MAX)
+            number = int(vote)
+        if number:
+            # Not last.ckpt: Lightning cannot resume exactly from the middle of an epoch.
+            trainer.save_checkpoint(self.directory / "interrupted.ckpt", weights_only=False)
+            raise Interrupted(number)

@@ -5,3 +5,4 @@ data:
   path: ???
   group: null # the array with each training example's group, for data.batches=group
   standardize: true
+  similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep

@@ -26,7 +26,7 @@ class ArrayEncoder:
         shape = list(raw.shape[1:])
         if not standardize:
             return cls(shape, [0.0], [1.0])
-        sample = _channels_first(raw[:: max(1, raw.size // _SAMPLE_VALUES) if raw.ndim > 2 else 1])
+        sample = channels_first(raw[:: max(1, raw.size // _SAMPLE_VALUES) if raw.ndim > 2 else 1])
         axes = (0, *range(2, sample.ndim))
         mean, deviation = sample.mean(axes, dtype=np.float64), sample.std(axes, dtype=np.float64)
         return cls(shape, mean.tolist(), np.where(deviation > 0, deviation, 1.0).tolist())
@@ -36,7 +36,7 @@ class ArrayEncoder:
         if list(raw.shape[1:]) != self.shape:
             raise InputError(f"The model takes inputs of shape {('N', *self.shape)}, got {raw.shape}.")
         return torch.from_numpy(
-            np.array(_channels_first(raw), np.uint8 if raw.dtype == np.uint8 else np.float32, order="C")
+            np.array(channels_first(raw), np.uint8 if raw.dtype == np.uint8 else np.float32, order="C")
         )
 
     def scale(self, batch: Tensor) -> Tensor:
@@ -48,9 +48,10 @@ class ArrayEncoder:
         return per_channel.to(batch.device, non_blocking=True)
 
 
-def _channels_first(raw: np.ndarray) -> np.ndarray:
+def channels_first(raw: Any) -> Any:
+    """For an array or a tensor."""
     if raw.ndim == 2:
         return raw
     if raw.ndim > 3 and raw.shape[-1] in _CHANNELS:
-        return np.moveaxis(raw, -1, 1)
+        return (torch if isinstance(raw, Tensor) else np).moveaxis(raw, -1, 1)
     return raw if raw.ndim > 3 and raw.shape[1] in _CHANNELS else raw[:, None]

@@ -19,12 +19,14 @@ _KEYS = {
 }
 
 
-def read_arrays(path: str, standardize: bool = True, group: str | None = None) -> Source:
+def read_arrays(
+    path: str, standardize: bool = True, group: str | None = None, similar_labels: str = "refuse"
+) -> Source:
     """`group` names an array with the group of each training example."""
-    arrays = load_npz(Path(path))
+    arrays = load_npz(Path(str(path)).expanduser())
     keys = _find_keys(arrays, path)
     first_x, first_y = keys[TRAIN]
-    classes, training_labels = encode_labels(arrays[first_y], f"{path}, array {first_y}")
+    classes, training_labels = encode_labels(arrays[first_y], f"{path}, array {first_y}", similar=similar_labels)
     labels = []
     for part, (x, y) in keys.items():
         check_numbers(arrays[x], f"{path}, array {x}")
@@ -33,7 +35,7 @@ def read_arrays(path: str, standardize: bool = True, group: str | None = None) -
                 f"{path}: {x} has shape {arrays[x].shape}, but {y} has {len(arrays[y])} labels and {first_x} has "
                 f"shape {arrays[first_x].shape}. Give one label per example, and all examples one shape."
             )
-        labels.append(training_labels if part == TRAIN else match_labels(arrays[y], classes, f"{path}, array {y}"))
+        labels.append(match_labels(arrays[y], classes, f"{path}, array {y}", similar=similar_labels))
     parts = np.repeat(list(keys), [len(codes) for codes in labels])
     groups = None
     if group is not None:

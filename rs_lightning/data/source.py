@@ -34,12 +34,12 @@ class Source:
     classes: list[str]
     labels: np.ndarray
     parts: np.ndarray
-    raw: Any  # an array or a DataFrame, with a row per label
+    raw: Any  # a row per label, in any form that an array of indices can select from
     fit_encoder: Callable[[Any], Encoder]
     groups: np.ndarray | None = None
 
     def take(self, indices: np.ndarray) -> Any:
-        return getattr(self.raw, "iloc", self.raw)[indices]
+        return self.raw[indices]
 
 
 @dataclass

@@ -1,18 +1,23 @@
 """From a plain config to the data and the model, with every mismatch between them found before training."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor, nn
 
+from rs_lightning.backbones.kernel import Kernel
+from rs_lightning.backbones.transfer import Transfer
 from rs_lightning.data.source import Data, Source
 from rs_lightning.data.splits import SplitPlan, split_source
 from rs_lightning.errors import InputError
+from rs_lightning.runs.features import as_features
 from rs_lightning.runs.own_data import survey
+from rs_lightning.runs.preparing import Trained, choose_landmarks, load_trained
+from rs_lightning.runs.saved_model import SavedModel
 from rs_lightning.runs.settings import RESPONSIBLE_OPTIONS
 from rs_lightning.targets import build, completed, locate, parameters
 from rs_lightning.training.batch_forms import backbone_logits
@@ -25,50 +30,72 @@ _LOADER_KEYS = ("batches", "shift", "flip", "workers")
 
 @dataclass
 class Assembly:
+    """With a frozen backbone, `model` is its last layer alone and `data` holds features. `whole` is what is saved."""
+
     model: Classifier
-    head_config: dict[str, Any]
+    whole: SavedModel
     data_module: LightningDataModule
     data: Data | None  # None for a user's own DataModule
     counts: dict[str, list[int]]  # per split
-    input_shape: list[int] | None
 
 
-def assemble(config: Mapping[str, Any], device: torch.device, world_size: int) -> Assembly:
+def assemble(
+    config: Mapping[str, Any],
+    device: torch.device,
+    world_size: int,
+    announce: Callable[[list[str], dict[str, list[int]], Any], None] = lambda classes, counts, encoder: None,
+) -> Assembly:
+    """`announce` is called as soon as the splits are known, since a frozen backbone's features can take minutes."""
     torch.manual_seed(config["data_seed"])
     source = _source(config, world_size)
-    data, module = None, source
+    lr = config["optimizer"].get("lr", config["lr"])
+    data = None
     if isinstance(source, Source):
         plan = SplitPlan(**{key: config["data"][key] for key in _PLAN_KEYS})
+        trained = _trained(config, len({str(name) for name in plan.keep_classes or source.classes}), lr)
+        if trained and trained.fit_encoder:
+            source = replace(source, fit_encoder=trained.fit_encoder)
         data = split_source(source, plan, config["imbalance"], config["data_seed"])
-        module = _data_module(config, data)
         classes, example = data.classes, data.encoder.scale(data.train.rows[torch.tensor([0, len(data.train) - 1])])
         splits = {"train": data.train, "val": data.val, "test": data.test}
         counts = {name: split.labels.bincount(minlength=len(classes)).tolist() for name, split in splits.items()}
     else:
         classes, counts, example = survey(source, config)
+        trained = _trained(config, len(classes), lr)
+    encoder = data and data.encoder
+    announce(classes, counts, encoder)
 
     input_shape = list(example.shape[1:]) if isinstance(example, Tensor) else None
-    in_features = math.prod(input_shape) if input_shape else None
-    backbone_config = completed(
-        _arguments(config["backbone"]), num_classes=len(classes), input_shape=input_shape, in_features=in_features
-    )
-    torch.manual_seed(config["seed"])  # every head starts from the same weights
-    backbone = build(backbone_config)
+    backbone, backbone_config = (trained.backbone, trained.config) if trained else _new(config, classes, input_shape)
+    if isinstance(backbone, Kernel):
+        choose_landmarks(backbone, data, config["seed"])
     _check_backbone(backbone, example, len(classes))
-
     head_config = _head_config(config, counts["train"])
+    head = build(head_config)
+    whole = SavedModel(classes, backbone, backbone_config, head, head_config, encoder, input_shape, shift=None)
+
+    loading = {key: config["data"][key] for key in _LOADER_KEYS}
+    if data and isinstance(backbone, Transfer) and backbone.frozen:
+        data = as_features(data, backbone, device, loading["workers"])
+        loading |= {"shift": 0, "flip": False}  # features are computed once, so there is no augmenting them
+        sizes = {"input_shape": [backbone.width], "num_classes": len(classes), "l2": backbone.last.l2}
+        backbone, backbone_config = backbone.last, {"_target_": "rs_lightning.backbones.Linear", **sizes}
+    if config["head"]["name"] == "resampled":
+        loading["batches"] = "balanced"
+    module = DataModule(data, config["batch_size"], seed=config["seed"], **loading) if data else source
+
     scheduler = _arguments(config["scheduler"]) | {"_partial_": True}
     model = Classifier(
         backbone,
-        build(head_config),
+        head,
         classes=classes,
         optimizer=build(_arguments(config["optimizer"]) | {"_partial_": True}),
         scheduler=build(scheduler) if "_target_" in scheduler else None,
-        lr=config["optimizer"].get("lr", config["lr"]),
+        lr=lr,
         label_smoothing=config["label_smoothing"],
     )
     model.backbone_config = backbone_config
-    return Assembly(model, head_config, module, data, counts, input_shape)
+    return Assembly(model, whole, module, data, counts)
 
 
 def _arguments(group: Mapping[str, Any], shared: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -86,11 +113,18 @@ def _source(config: Mapping[str, Any], world_size: int) -> Any:
     return source
 
 
-def _data_module(config: Mapping[str, Any], data: Data) -> DataModule:
-    options = {key: config["data"][key] for key in _LOADER_KEYS}
-    if config["head"]["name"] == "resampled":
-        options["batches"] = "balanced"
-    return DataModule(data, config["batch_size"], seed=config["seed"], **options)
+def _trained(config: Mapping[str, Any], num_classes: int, lr: float) -> Trained | None:
+    torch.manual_seed(config["seed"])
+    return load_trained(_arguments(config["backbone"]), num_classes, lr)
+
+
+def _new(config: Mapping[str, Any], classes: list[str], input_shape: list[int] | None) -> tuple[Any, dict[str, Any]]:
+    in_features = math.prod(input_shape) if input_shape else None
+    arguments = completed(
+        _arguments(config["backbone"]), num_classes=len(classes), input_shape=input_shape, in_features=in_features
+    )
+    torch.manual_seed(config["seed"])  # every head starts from the same weights
+    return build(arguments), arguments
 
 
 def _head_config(config: Mapping[str, Any], counts: list[int]) -> dict[str, Any]:

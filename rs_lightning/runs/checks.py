@@ -60,6 +60,9 @@ _RULES: dict[str, Rule] = {
     "data.shift": _whole(0),
     "data.flip": _FLAG,
     "data.workers": _whole(0),
+    "data.similar_labels": _one_of("refuse", "merge", "keep"),
+    "data.compress_tails": _FLAG,
+    "backbone.frozen": _FLAG,
     "trainer.num_nodes": _optional(_whole(1)),
     "trainer.strategy": (
         lambda v: not any(word in str(v) for word in ("spawn", "fork", "notebook", "fsdp", "deepspeed")),

@@ -87,7 +87,7 @@ class Inference:
 
     def _shift(self) -> LabelShift:
         if self.model.shift is None:
-            raise InputError("This model has no calibration, so it cannot estimate a mix. Train with validation data.")
+            raise InputError("This model's head cannot change its prior, so it cannot estimate one. Use another head.")
         return self.model.shift
 
     def _forward(self, batch: Any) -> Tensor:

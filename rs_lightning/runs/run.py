@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,7 +13,10 @@ from lightning.pytorch import LightningDataModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
+from rs_lightning.core.shift import LabelShift
+from rs_lightning.data.table_encoder import TableEncoder
 from rs_lightning.files import write_json
+from rs_lightning.report.labels import printable
 from rs_lightning.runs.assemble import Assembly, assemble
 from rs_lightning.runs.console import print_counts, show_warning
 from rs_lightning.runs.directory import CHECKPOINTS, RESULT
@@ -31,15 +35,21 @@ def run(job: Job) -> None:
     with _plain_output(first):
         history = PriorHistory()
         trainer = make_trainer(job, history)
-        parts = assemble(job.config, trainer.strategy.root_device, trainer.num_devices * trainer.num_nodes)
-        if first:
-            print_counts(parts.model.classes, parts.counts, brief=job.sweep is not None)
+
+        def announce(classes: list[str], counts: dict[str, list[int]], encoder: Any) -> None:
+            if first:
+                print_counts(classes, counts, brief=job.sweep is not None)
+                if isinstance(encoder, TableEncoder):
+                    print(printable(f"Columns: {encoder.summary()}"))
+
+        parts = assemble(job.config, trainer.strategy.root_device, trainer.num_devices * trainer.num_nodes, announce)
         with tracked(job, trainer, enabled=first) as tracker:
             seconds = _fit(job, trainer, parts, first)
             if not first:
                 return
             result, validation = _evaluate(job, trainer, parts, history)
             result["training_seconds"] = round(seconds, 2)
+            replace(parts.whole, shift=_calibration(parts, validation)).save(job.directory)
             plots = {}
             if job.config["plots"]:
                 from rs_lightning.runs.plots import save_plots
@@ -96,6 +106,17 @@ def _evaluate(job: Job, trainer: Trainer, parts: Assembly, history: PriorHistory
         "test": test.scores,
     }
     return result, validation
+
+
+@torch.no_grad()
+def _calibration(parts: Assembly, validation: Scored) -> LabelShift | None:
+    """None for a user's own head that cannot change its prior."""
+    counts = parts.counts["train"]
+    try:
+        logits = parts.model.head.for_prior(validation.logits, counts)
+    except ValueError:
+        return None
+    return LabelShift.fit(logits, validation.labels, classes=parts.model.classes, prior=counts, logits=True)
 
 
 @contextmanager

@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - override /backbone: cnn
+
+data:
+  name: folder
+  _target_: rs_lightning.data.folder.read_folder
+  path: ??? # a folder per class, or train, val and test folders of those
+  val_path: null
+  test_path: null
+  image_size: 64 # a pretrained backbone uses its own
+  similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep

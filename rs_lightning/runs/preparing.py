@@ -1,0 +1,83 @@
+"""Backbones that need more than their config: a trained one's own preprocessing, or a kernel's landmarks."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rs_lightning.backbones.kernel import Kernel
+from rs_lightning.backbones.transfer import Retrained, Transfer
+from rs_lightning.data.array_encoder import ArrayEncoder
+from rs_lightning.data.image_encoder import ImageEncoder
+from rs_lightning.data.source import Data, Encoder
+from rs_lightning.data.table_encoder import TableEncoder
+from rs_lightning.data.tables import Rows
+from rs_lightning.data.text_encoder import TextEncoder, Texts
+from rs_lightning.errors import InputError
+from rs_lightning.runs.saved_model import SavedModel
+from rs_lightning.targets import build, completed, locate
+
+_HIGHEST_FINE_TUNING_RATE = 1e-3
+_VARIANCE_SAMPLE = 5000
+
+
+@dataclass
+class Trained:
+    """`config` rebuilds the backbone from a saved model alone."""
+
+    backbone: Transfer
+    config: dict[str, Any]
+    fit_encoder: Callable[[Any], Encoder] | None
+
+
+def load_trained(arguments: Mapping[str, Any], num_classes: int, lr: float) -> Trained | None:
+    """The backbone, if it is pretrained or from an earlier run. These come before the splits, which they encode."""
+    kind = locate(arguments.get("_target_"))
+    if not (isinstance(kind, type) and issubclass(kind, Transfer)):
+        return None
+    config = completed(arguments, num_classes=num_classes)
+    if kind is Retrained:
+        run = Path(str(config.pop("run"))).expanduser()
+        earlier = SavedModel.load(run, trust_code=config.pop("trust_code") is True)
+        backbone = build(config | {"network": earlier.backbone})
+        config["network"] = earlier.backbone_config
+        fit_encoder = earlier.encoder and (lambda raw: _same_kind(earlier.encoder, raw, run))
+    else:
+        backbone = build(config)
+        config["architecture"] = backbone.architecture
+        fit_encoder = backbone.fit_encoder
+    if not backbone.frozen and lr > _HIGHEST_FINE_TUNING_RATE:
+        warnings.warn(f"lr={lr} may erase what the backbone has learned. Try lr=1e-4, or 2e-5 for text.", stacklevel=2)
+    return Trained(backbone, config, fit_encoder)
+
+
+def choose_landmarks(backbone: Kernel, data: Data | None, seed: int) -> None:
+    """The classes take turns, since a plain random draw would leave the rare ones without a landmark."""
+    if data is None:
+        raise InputError("backbone=kernel draws landmarks from one of the built-in sources. Try data=arrays.")
+    shuffled = np.random.default_rng(seed).permutation(len(data.train))
+    labels = data.train.labels.numpy()[shuffled]
+    by_class = labels.argsort(kind="stable")
+    turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    chosen = shuffled[by_class[turn.argsort(kind="stable")[: backbone.landmarks]]]
+    points, typical = (
+        data.encoder.scale(data.train.rows[torch.from_numpy(rows)]) for rows in (chosen, shuffled[:_VARIANCE_SAMPLE])
+    )
+    backbone.set_landmarks(points, variance=float(typical.var(correction=0)))
+
+
+def _same_kind(encoder: Any, raw: Any, run: Path) -> Encoder:
+    arrays = isinstance(raw, np.ndarray)
+    source, fits = {
+        TableEncoder: ("table", isinstance(raw, Rows)),
+        TextEncoder: ("text", isinstance(raw, Texts)),
+        ImageEncoder: ("folder", arrays),
+        ArrayEncoder: ("arrays", arrays and raw.dtype != object),
+    }[type(encoder)]
+    if not fits:
+        raise InputError(f"The model in {run} was trained on another kind of data. Use it with data={source}.")
+    return encoder

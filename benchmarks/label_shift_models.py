@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
+from sklearn.decomposition import PCA, TruncatedSVD
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from torchvision import datasets
 
 DATASETS = ("fashion_mnist", "mnist", "r52")
 MIXES = ("forward", "uniform", "reversed", "dirichlet")
@@ -40,8 +47,6 @@ def print_table(header, rows):
 
 def load_images(name, folder, rng):
     """The training set cut to a 100:1 long tail, and the whole test set."""
-    from torchvision import datasets
-
     source = {"mnist": datasets.MNIST, "fashion_mnist": datasets.FashionMNIST}[name]
     train, test = source(folder, train=True), source(folder, train=False)
     labels = train.targets.numpy()
@@ -51,11 +56,6 @@ def load_images(name, folder, rng):
 
 
 def load_r52(folder):
-    import pandas as pd
-    from sklearn.decomposition import TruncatedSVD
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.pipeline import make_pipeline
-
     train, test = (pd.read_csv(folder / f"r52_{part}.csv") for part in ("train", "test"))
     features = make_pipeline(TfidfVectorizer(min_df=2, sublinear_tf=True), TruncatedSVD(300, random_state=0))
     x, x_test = features.fit_transform(train.text), features.transform(test.text)
@@ -72,12 +72,25 @@ def train_network(x, labels, classes):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(network(x[batch]), labels[batch]).backward()
             optimizer.step()
-    return network.requires_grad_(False)
+    network.requires_grad_(False)
+    return lambda rows: network(rows).double().softmax(1).numpy()
 
 
-def outputs(name, seed, args):
-    """A network with 128 hidden units, trained with plain cross-entropy; a fifth of each class is for validation."""
-    path = args.cache / f"{name}-{seed}.npz"
+def train(model, x, labels, seed):
+    """A function from inputs to probabilities. The forest and naive Bayes stand for badly calibrated models."""
+    if model == "network":
+        return train_network(x, torch.from_numpy(labels), labels.max() + 1)
+    if model == "forest":
+        estimator = RandomForestClassifier(50, random_state=seed)
+    else:
+        estimator = make_pipeline(PCA(50, random_state=seed), GaussianNB())
+    estimator.fit(x.double().numpy(), labels)
+    return lambda rows: estimator.predict_proba(rows.double().numpy())
+
+
+def outputs(name, seed, args, model="network"):
+    """A fifth of each class's training data is held out for validation."""
+    path = args.cache / f"{name}-{model}-{seed}.npz"
     if not path.exists():
         rng = np.random.default_rng(seed)
         torch.manual_seed(seed)
@@ -87,8 +100,7 @@ def outputs(name, seed, args):
             rows = np.flatnonzero(labels == k)
             held[rng.choice(rows, len(rows) // 5, replace=False)] = True
         counts = np.bincount(labels[~held])
-        network = train_network(x[~held], torch.from_numpy(labels[~held]), len(counts))
-        val, test = (network(part).double().softmax(1).numpy() for part in (x[held], x_test))
+        val, test = map(train(model, x[~held], labels[~held], seed), (x[held], x_test))
         path.parent.mkdir(parents=True, exist_ok=True)
         np.savez(path, counts=counts, val=val, val_labels=labels[held], test=test, test_labels=test_labels)
     return Outputs(**np.load(path))

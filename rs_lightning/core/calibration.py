@@ -4,12 +4,15 @@ A model's scores are `z = log(probability / training share)`, and its calibrated
 The fit adds the log of the validation counts to these, so the validation mix need not be the training mix.
 """
 
+import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rs_lightning.core.curvature import conjugate_gradients
+from rs_lightning.core.solver import estimate_prior
 
 # Prior standard deviations. They keep the fit finite on separable data, and decide for classes with few examples.
 _SLOPE_SD = 0.5
@@ -18,16 +21,20 @@ _BIAS_SD = 0.7
 _TREND_SD = 0.5
 _LEAST_SLOPE = 1e-6  # a negative slope would reverse the model's ranking
 _MOST_CELLS = 10_000_000  # rows × classes that a fit reads
+_REHEARSALS = 12
 _MOST_CORRELATED = 128  # classes up to which the whole covariance is kept
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The fitted parameters, and the covariance of (slope, *bias): a matrix, or its diagonal for many classes."""
+    """The fitted parameters, with what is needed to judge their noise."""
 
     slope: float
     bias: Tensor
-    covariance: Tensor
+    covariance: Tensor  # of (slope, *bias): a matrix, or its diagonal for many classes
+    counts: Tensor  # validation rows per class
+    misfit: Tensor  # each share's typical error, per unit of total variation from the validation mix
+    proven: bool  # whether it beats the model's own probabilities by more than noise
 
     def log_likelihood(self, scores: Tensor) -> Tensor:
         return torch.add(self.bias.to(scores), scores, alpha=self.slope)
@@ -64,7 +71,8 @@ def fit_calibration(scores: Tensor, labels: Tensor, trained: Tensor) -> Calibrat
     """The most probable slope and biases, by Newton's method, with Laplace's approximation for their covariance."""
     problem = _Problem(scores, labels, trained)
     parameters = problem.centre.clone()
-    parameters[0] = 1 / max(1.0, float(scores.std()) / 10) if scores.numel() > 1 else 1  # start short of saturation
+    if scores.numel() > 1:
+        parameters[0] = 10 / max(10.0, float(scores.std()))  # a saturated softmax has no curvature to go by
     loss, posterior = problem.evaluate(parameters)
     for _ in range(60):
         gradient, step = problem.newton_step(parameters, posterior)
@@ -80,7 +88,39 @@ def fit_calibration(scores: Tensor, labels: Tensor, trained: Tensor) -> Calibrat
         else:
             break
         parameters, loss, posterior = trial, trial_loss, trial_posterior
-    return Calibration(float(parameters[0]), parameters[1:].cpu(), problem.covariance(posterior).cpu())
+    slope, bias = float(parameters[0]), parameters[1:]
+    bias = bias - _caution(torch.add(bias, scores, alpha=slope), problem.counts, trained)
+    gain, freedom = problem.evaluate(problem.centre)[0] - loss, int(problem.counts.count_nonzero())
+    proven = 2 * gain > freedom + 3 * math.sqrt(2 * freedom)  # three standard deviations of chi-squared
+    misfit = _rehearse(torch.add(bias, scores, alpha=slope), labels, problem.counts)
+    tensors = (bias, problem.covariance(posterior), problem.counts, misfit)
+    return Calibration(slope, *(tensor.cpu() for tensor in tensors), proven)
+
+
+def _rehearse(log_likelihood: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
+    """Reweight the validation rows to random mixes, and see how far off their estimates are.
+
+    This finds the error that no temperature or bias can remove, and that therefore does not shrink with more rows.
+    """
+    if counts.count_nonzero() < 2:
+        return torch.zeros_like(counts)
+    rehearsals = max(1, min(_REHEARSALS, _MOST_CELLS // log_likelihood.numel()))
+    draws = torch.from_numpy(np.random.default_rng(0).exponential(size=(rehearsals, len(counts)))).to(counts)
+    mixes = torch.nn.functional.normalize(draws * counts.sign(), p=1)
+    found = [estimate_prior(log_likelihood, weights=(mix / counts)[labels], tol=1e-4).prior for mix in mixes]
+    distances = (mixes - counts / counts.sum()).abs().sum(1) / 2
+    squares = (torch.stack(found) - mixes).square().sum(0) / distances.square().sum()
+    return ((squares + squares.mean()) / 2).sqrt()  # pooled, since a class with few rows can be lucky
+
+
+def _caution(log_likelihood: Tensor, counts: Tensor, trained: Tensor) -> Tensor:
+    """How much to lower each bias. A rare class that is rated too high soaks up the share of many others."""
+    counts = counts.clamp(min=0.5)
+    # No class may claim more of the validation rows than it has. The fit's prior allows that for a rare one.
+    claimed = log_likelihood.add_(counts.log()).softmax(1).sum(0)
+    # What a bias fitted on n examples overshoots by is of the order 1 / n.
+    overshoot = 1 / (1 + torch.maximum(counts, len(log_likelihood) * trained))
+    return (claimed / counts).clamp(min=1).log() + overshoot
 
 
 class _Problem:

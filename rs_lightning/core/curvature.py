@@ -10,41 +10,47 @@ from rs_lightning.core.likelihood import Likelihood, Point
 _ALWAYS_DENSE, _NEVER_DENSE = 48, 4096  # numbers of classes
 _SMALL_PRODUCT = 2**23  # N K² below which a dense solve costs less than the calls of an iterative one
 _MOST_PRODUCTS = 2000
+_STALE = 0.1  # while no row's Fx has moved by this fraction, an earlier H is close enough in every direction
 
 
-def hessian(likelihood: Likelihood, point: Point, scale: Tensor) -> Tensor:
-    """`diag(scale) H diag(scale)`, where `H = Fᵀ diag(w / (Fx)²) F`."""
-    result = scale.new_zeros(len(scale), len(scale))
+def hessian(likelihood: Likelihood, point: Point) -> Tensor:
+    """`H = Fᵀ diag(w / (Fx)²) F`."""
+    result = point.x.new_zeros(len(point.x), len(point.x))
     roots = likelihood.weights.sqrt() / point.density
     for span, block in likelihood.blocks():
         scaled = block * roots[span]
         result.addmm_(scaled, scaled.T)
-    return result.mul_(scale).mul_(scale[:, None])
+    return result
 
 
 class Curvature:
     """The matrix `S = √x H √x + diag(extra)`. Near the optimum its eigenvalues lie in [0, 1].
 
     With many classes, conjugate gradients need a few passes where forming S costs as much as K / 10. They give way
-    to a factorisation once they have cost as much as one, and `dense` then tells the next system not to try.
+    to a factorisation once they have cost as much as one, and a system that follows such a one does not try them.
     """
 
-    def __init__(self, likelihood: Likelihood, point: Point, extra: Tensor, *, dense: bool = False) -> None:
+    def __init__(
+        self, likelihood: Likelihood, point: Point, extra: Tensor, previous: "Curvature | None" = None
+    ) -> None:
         self._likelihood, self._point, self._extra = likelihood, point, extra
         self._scale = point.x.sqrt()
         self._factor: Tensor | None = None
-        classes = likelihood.num_classes
-        self.dense = dense or classes <= _ALWAYS_DENSE or max(len(point.density), classes) * classes**2 < _SMALL_PRODUCT
+        self._formed: tuple[Tensor, Tensor] | None = previous._formed if previous else None  # H, and its Fx
 
     def solve(self, right: Tensor, tolerance: float) -> Tensor:
         """`S⁻¹ right`, to a relative residual of `tolerance` or better."""
-        if not self.dense:
+        classes = len(right)
+        small = classes <= _ALWAYS_DENSE or max(len(self._point.density), classes) * classes**2 < _SMALL_PRODUCT
+        if self._formed is None and not small:
             solution = self._iterate(right, tolerance)
             if solution is not None:
                 return solution
-            self.dense = True
         if self._factor is None:
-            matrix = hessian(self._likelihood, self._point, self._scale)
+            density = self._point.density
+            if self._formed is None or ((density - self._formed[1]).abs_() > _STALE * density).any():
+                self._formed = hessian(self._likelihood, self._point), density
+            matrix = self._formed[0] * self._scale * self._scale[:, None]
             matrix.diagonal().mul_(1 + 1e-13).add_(self._extra)  # rounding must not make twin classes indefinite
             self._factor = torch.linalg.cholesky_ex(matrix).L
         return torch.cholesky_solve(right[:, None], self._factor).squeeze(1)

@@ -39,7 +39,6 @@ class LabelShift:
     _logits: bool
     _trained: Tensor  # 0 for a class that the model never saw; everything below covers the other classes only
     _trained_is_counted: bool  # on the validation labels, and so noisy
-    _validation_rows: int
     _floor: float  # the score of a probability of exactly 0
     _calibration: Calibration
 
@@ -72,7 +71,6 @@ class LabelShift:
         known = self._trained > 0
         rows = ((columns >= 0) & known[columns]).nonzero().squeeze(1)
         targets = (known.cumsum(0) - 1)[columns[rows]]
-        self._validation_rows = len(rows)
         chosen = rows_to_fit(targets, int(known.sum()))
         self._floor = -math.inf
         scores = self._scores(values[rows[chosen]])
@@ -112,9 +110,9 @@ class LabelShift:
             raise InputError("There are no rows to estimate a mix from.")
         trained = self._trained[self._trained > 0].to(scores)
         found = estimate_prior(calibration.log_likelihood(scores), start=trained)
-        errors = shift_noise.standard_errors(scores, calibration, self._validation_rows)
+        errors = shift_noise.standard_errors(scores, calibration, found.prior)
         low, high = shift_noise.intervals(found.prior, errors, confidence)
-        trained_rows = max(self._validation_rows, 1) if self._trained_is_counted else math.inf
+        trained_rows = max(float(calibration.counts.sum()), 1) if self._trained_is_counted else math.inf
         p_value, signal = shift_noise.evidence(scores, calibration, found.prior, trained, trained_rows)
         shifted = p_value < 1 - confidence
         applied = trained.lerp(found.prior, signal if shifted else 0.0)
@@ -136,24 +134,29 @@ class LabelShift:
     def adapt(self, outputs: Any, *, prior: Any = "estimate") -> Any:
         """Calibrated (N, K) probabilities under a class mix.
 
+        Where neither an estimated shift nor the need for calibration exceeds noise, the model's own are kept.
+
         Args:
             outputs: The model's outputs.
             prior: "estimate" to estimate the mix from these rows, an earlier `ShiftEstimate`, "trained", "uniform",
                 or counts or shares.
         """
-        logs = torch.as_tensor(self.log_likelihood(outputs))
+        scores = self._read(outputs)
         if isinstance(prior, str):
             if prior not in _NAMED_PRIORS:
                 hint = suggestion(prior, _NAMED_PRIORS)
                 raise InputError(f"prior must be one of {_NAMED_PRIORS}, an estimate or shares, not {prior!r}.{hint}")
-            if prior == "estimate" and len(logs):
+            if prior == "estimate" and len(scores):
                 prior = self.estimate(outputs)
             else:
                 prior = self._trained.sign() if prior == "uniform" else self._trained
-        mix = self._shares(prior.applied if isinstance(prior, ShiftEstimate) else prior)
-        if not mix[self._trained > 0].any():
+        estimated = isinstance(prior, ShiftEstimate)
+        mix = self._shares(prior.applied if estimated else prior)[self._trained > 0]
+        if not mix.any():
             raise InputError("prior gives a share only to classes that the model was not trained on.")
-        adapted = logs.add_(mix.log().to(logs)).softmax(1)
+        leave_alone = estimated and not prior.shifted and not self._calibration.proven
+        logs = scores if leave_alone else self._calibration.log_likelihood(scores)
+        adapted = self._widen(logs.add_(mix.log().to(logs)).softmax(1), 0.0)
         return adapted if isinstance(outputs, Tensor) else adapted.numpy()
 
     def predict(self, outputs: Any, *, prior: Any = "estimate") -> np.ndarray:
@@ -169,11 +172,13 @@ class LabelShift:
             "logits": self._logits,
             "trained": self._trained.tolist(),
             "trained_is_counted": self._trained_is_counted,
-            "validation_rows": self._validation_rows,
             "floor": self._floor,
             "slope": self._calibration.slope,
             "bias": self._calibration.bias.tolist(),
             "covariance": self._calibration.covariance.tolist(),
+            "counts": self._calibration.counts.tolist(),
+            "misfit": self._calibration.misfit.tolist(),
+            "proven": self._calibration.proven,
         }
 
     @classmethod
@@ -182,15 +187,20 @@ class LabelShift:
         self = object.__new__(cls)
         try:
             self.classes, self._logits = list(state["classes"]), bool(state["logits"])
-            self._trained_is_counted = bool(state["trained_is_counted"])
-            self._validation_rows, self._floor = int(state["validation_rows"]), float(state["floor"])
-            self._trained, bias, covariance = (
-                torch.tensor(state[key], dtype=torch.float64) for key in ("trained", "bias", "covariance")
+            self._trained_is_counted, self._floor = bool(state["trained_is_counted"]), float(state["floor"])
+            self._trained, bias, covariance, counts, misfit = (
+                torch.tensor(state[key], dtype=torch.float64)
+                for key in ("trained", "bias", "covariance", "counts", "misfit")
             )
-            self._calibration = Calibration(float(state["slope"]), bias, covariance)
+            self._calibration = Calibration(
+                float(state["slope"]), bias, covariance, counts, misfit, bool(state["proven"])
+            )
             self._shares(self._trained)
             size = int((self._trained > 0).sum())
-            if bias.shape != (size,) or covariance.shape not in ((size + 1,), (size + 1, size + 1)):
+            if {bias.shape, counts.shape, misfit.shape} != {(size,)} or covariance.shape not in (
+                (size + 1,),
+                (size + 1, size + 1),
+            ):
                 raise ValueError("its sizes disagree")
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The label-shift state is damaged ({error!r}). Restore it, or fit again.") from error

@@ -8,10 +8,14 @@ from torch import Tensor
 from rs_lightning.core.calibration import Calibration, count_derivative
 from rs_lightning.core.solver import estimate_prior
 
+# Rehearsals reweight a few rows heavily, which overstates the misfit. This part of it keeps coverage near nominal.
+_MISFIT_PART = 0.6
 
-def standard_errors(scores: Tensor, calibration: Calibration, validation_rows: int) -> Tensor:
-    """Each share's standard error, by the delta method."""
+
+def standard_errors(scores: Tensor, calibration: Calibration, estimate: Tensor) -> Tensor:
+    """Each share's standard error: both samples' noise, by the delta method, and the calibration's misfit."""
     rows, classes = scores.shape
+    validation_rows = max(float(calibration.counts.sum()), 1)
     # On the boundary a share has no derivative, so expand about a mix held inside by one row of either sample.
     pseudo_count = 1 + rows / max(validation_rows, classes)
     logs = calibration.log_likelihood(scores)
@@ -19,8 +23,12 @@ def standard_errors(scores: Tensor, calibration: Calibration, validation_rows: i
     total = rows + classes * pseudo_count
     derivative = count_derivative(scores, logs.add_(mix.log()).softmax(1))
     inverse = torch.linalg.inv((total * mix).diag() - derivative[:, 1:])  # of the information about log(mix)
-    variance = inverse.diagonal() - 1 / total + calibration.spread(inverse @ derivative).diagonal()
-    return variance.clamp(min=0).sqrt() * mix * total / rows
+    squared_scale = (mix * total / rows).square()
+    from_sample = (inverse.diagonal() - 1 / total).clamp(min=0) * squared_scale
+    from_fit = calibration.spread(inverse @ derivative).diagonal() * squared_scale
+    distance = (estimate - calibration.counts.to(mix) / validation_rows).abs().sum() / 2
+    from_misfit = (_MISFIT_PART * calibration.misfit.to(mix) * distance).square()
+    return (from_sample + torch.maximum(from_fit, from_misfit)).sqrt()  # the misfit includes the fit's noise
 
 
 def intervals(mix: Tensor, errors: Tensor, confidence: float) -> tuple[Tensor, Tensor]:

@@ -158,7 +158,7 @@ def _is_unique(logs: Tensor, weights: Tensor | None, smoothing: Tensor, mix: Ten
     count = int(movable.sum())
     if count <= 1 or count > len(likelihood.weights):
         return count <= 1
-    matrix = hessian(likelihood, point, torch.ones_like(mix))[movable][:, movable]
+    matrix = hessian(likelihood, point)[movable][:, movable]
     norms = matrix.diagonal().sqrt().clamp(min=1e-150)
     eigenvalues = torch.linalg.eigvalsh(matrix / norms / norms[:, None])
     return bool(eigenvalues[0] > 1e-13 * eigenvalues[-1])

@@ -25,7 +25,7 @@ def newton(likelihood: Likelihood, point: Point, tol: float) -> Iterator[Point]:
     while True:
         # Newton's steps can only double a share that is far too small. The map restores it at once.
         point = likelihood.iterate(point)
-        matrix = hessian(likelihood, point, torch.ones_like(counts))
+        matrix = hessian(likelihood, point)
         matrix.diagonal().add_(torch.where(counts > 0, counts / point.x / point.x, 0))
         matrix.diagonal().mul_(1 + 1e-11).add_(1e-11)  # twin and all-zero classes make it singular
         # No share of the optimum lies below its pseudo-count.
@@ -74,38 +74,46 @@ def accelerated(likelihood: Likelihood, point: Point, tol: float) -> Iterator[Po
     for _ in range(2):
         point = likelihood.iterate(point)
         yield point
-    barrier = 0.1 * min(point.gap, 1.0) / classes
+    barrier = 0.01 * min(point.gap, 1.0) / classes
     point = likelihood.at(point.x + barrier)
     slack = torch.maximum(1 - point.pull, (smoothing + barrier) / point.x)
-    dense, postponed = False, 0
+    system, extra_steps = None, 0
     while True:
         counts = smoothing + barrier
         descent = point.pull + counts / point.x - 1
         scale = point.x.sqrt()
-        system = Curvature(likelihood, point, slack, dense=dense)
+        system = Curvature(likelihood, point, slack, system)
         step = scale * system.solve(scale * descent, min(0.1, max(point.gap, 1e-8) ** 0.5))
-        dense = system.dense
-        slack_step = (counts - slack * step) / point.x - slack
 
         keep = min(0.01, max(point.gap, 1e-8))  # the least fraction of a share or a slack that a step leaves
-        longest = (1 - keep) / max(float((-step / point.x).max()), 1 - keep)
-        found = _line_search(likelihood, point, step, counts, longest)
+        slack = torch.maximum((counts - slack * step) / point.x, keep * slack)
+        found = _interior_step(likelihood, point, step, counts, keep)
         if found is None:
+            yield point
             return
         point, length = found
-        slack = torch.maximum(slack + slack_step, keep * slack)
         if length > 0.5:
-            gap = min(point.gap, 1.0)
-            barrier = max(min(barrier, min(0.1, gap**0.5) * gap / classes), 1e-30)
+            barrier = max(min(barrier, min(0.1, point.gap) * point.gap / classes), 1e-30)
 
-        if point.gap <= tol:
-            settled = _settle(likelihood, point)
-            if settled.gap <= tol:
-                yield settled
-            postponed += 1
-            if postponed <= 3:  # a further step usually lets the boundary be reached exactly
-                continue
-        yield point
+        if point.gap > tol:
+            yield point
+        elif (settled := _settle(likelihood, point)).gap <= tol:
+            yield settled
+        elif (extra_steps := extra_steps + 1) > 3:  # until then, a further step may let the boundary be reached
+            yield point
+
+
+def _interior_step(
+    likelihood: Likelihood, point: Point, step: Tensor, counts: Tensor, keep: float
+) -> tuple[Point, float] | None:
+    """Take the whole step with only the overshooting shares held back, or failing that a part of it."""
+    fall = float((-step / point.x).max())
+    if fall <= 1 - keep:
+        return _line_search(likelihood, point, step, counts, 1.0)
+    trial = likelihood.at(torch.maximum(point.x + step, 0.01 * point.x))
+    if likelihood.rise(point, trial, counts) < 0:
+        return trial, 1.0
+    return _line_search(likelihood, point, step, counts, (1 - keep) / fall)
 
 
 def _settle(likelihood: Likelihood, point: Point) -> Point:

@@ -6,3 +6,5 @@ data:
   group: null # the array with each training example's group, for data.batches=group
   standardize: true
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
+
+epochs: auto # 20, or up to 150 where that gives under 1,000 steps

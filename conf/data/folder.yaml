@@ -10,3 +10,5 @@ data:
   test_path: null
   image_size: 64 # a pretrained backbone uses its own
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
+
+epochs: auto # 20, or up to 150 where that gives under 1,000 steps

@@ -15,3 +15,5 @@ data:
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
   sheet: null
   decimal: null # point or comma; null goes by the file's numbers
+
+epochs: auto # 20, or up to 150 where that gives under 1,000 steps

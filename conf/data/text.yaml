@@ -14,3 +14,5 @@ data:
   group: null # the column with each row's group, for data.batches=group
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
   sheet: null
+
+epochs: auto # 20, or up to 150 where that gives under 1,000 steps

@@ -34,7 +34,7 @@ class HuggingFace(Transfer):
         max_length: int = 256,
         image_size: int | None = None,
         frozen: bool = True,
-        l2: float = 1e-3,
+        l2: float = 3e-3,
         architecture: dict[str, Any] | None = None,
     ) -> None:
         transformers = require("transformers", "transformers")

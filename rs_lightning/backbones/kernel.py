@@ -49,7 +49,10 @@ class Kernel(nn.Module):
         # NaN until the landmarks are set, so that forgetting them cannot pass for a poor fit.
         self.register_buffer("basis", torch.full((landmarks, landmarks), math.nan))
         self.register_buffer("width", torch.ones(()))
+        # The features are stretched to a mean square near 1, so that ordinary learning rates suit them. The penalty
+        # is stretched to match, which leaves the optimum where it was.
         self.last = Linear([landmarks], num_classes, l2=l2)
+        self.last.l2 *= landmarks
 
     @torch.no_grad()
     def set_landmarks(self, points: Tensor, *, variance: float | None = None) -> None:
@@ -65,7 +68,7 @@ class Kernel(nn.Module):
         self.width.fill_(gamma)
         self.points.zero_()[:count] = points
         # Eigenvectors make the features uncorrelated, which suits Adam's scaling of each weight.
-        self.basis.zero_()[:count, :count] = vectors * torch.where(kept, values.rsqrt(), 0.0)
+        self.basis.zero_()[:count, :count] = vectors * torch.where(kept, (self.landmarks / values).sqrt(), 0.0)
 
     def forward(self, inputs: Tensor) -> Tensor:
         with torch.autocast(inputs.device.type, enabled=False):  # half precision cannot hold these differences

@@ -51,7 +51,7 @@ class Transfer(nn.Module):
 class Retrained(Transfer):
     """`network`, a backbone that is already trained, with its last linear layer replaced."""
 
-    def __init__(self, network: nn.Module, num_classes: int, *, frozen: bool = True, l2: float = 1e-3) -> None:
+    def __init__(self, network: nn.Module, num_classes: int, *, frozen: bool = True, l2: float = 3e-3) -> None:
         super().__init__(network, remove_last_layer(network), num_classes, frozen=frozen, l2=l2)
 
 

@@ -28,7 +28,7 @@ def read_arrays(
     first_x, first_y = keys[TRAIN]
     classes, training_labels = encode_labels(arrays[first_y], f"{path}, array {first_y}", similar=similar_labels)
     labels = []
-    for part, (x, y) in keys.items():
+    for x, y in keys.values():
         check_numbers(arrays[x], f"{path}, array {x}")
         if len(arrays[x]) != len(arrays[y]) or arrays[x].shape[1:] != arrays[first_x].shape[1:]:
             raise InputError(

@@ -39,7 +39,7 @@ _RULES: dict[str, Rule] = {
     "imbalance": _optional(_RATIO),
     "seed": _whole(0),
     "data_seed": _whole(0),
-    "epochs": _whole(1),
+    "epochs": (lambda v: v == "auto" or _whole(1)[0](v), "a whole number from 1 up, or auto"),
     "lr": (lambda v: _number(v) and v > 0, "a number above 0"),
     "label_smoothing": _FRACTION,
     "monitor": _optional((lambda v: str(v).startswith("val"), "a validation metric such as val/trained/nll")),

@@ -1,6 +1,7 @@
 """One process's part in a run: train, and on rank 0 evaluate and write the results."""
 
 import logging
+import math
 import time
 import warnings
 from collections.abc import Iterator
@@ -34,7 +35,8 @@ def run(job: Job) -> None:
     first = leads(job.config["trainer"])
     with _plain_output(first):
         history = PriorHistory()
-        trainer = make_trainer(job, history)
+        automatic = job.config["epochs"] == "auto"
+        trainer = make_trainer(replace(job, config=job.config | {"epochs": 1}) if automatic else job, history)
 
         def announce(classes: list[str], counts: dict[str, list[int]], encoder: Any) -> None:
             if first:
@@ -43,6 +45,8 @@ def run(job: Job) -> None:
                     print(printable(f"Columns: {encoder.summary()}"))
 
         parts = assemble(job.config, trainer.strategy.root_device, trainer.num_devices * trainer.num_nodes, announce)
+        if automatic and job.config["trainer"]["max_epochs"] is None and not job.config["trainer"]["fast_dev_run"]:
+            trainer.fit_loop.max_epochs = _enough_epochs(sum(parts.counts["train"]), job.config["batch_size"])
         with tracked(job, trainer, enabled=first) as tracker:
             seconds = _fit(job, trainer, parts, first)
             if not first:
@@ -59,6 +63,11 @@ def run(job: Job) -> None:
             write_json(job.directory / RESULT, result)
             if tracker is not None:
                 log_result(tracker, result, plots)
+
+
+def _enough_epochs(examples: int, batch_size: int) -> int:
+    """Twenty epochs of a small table are too few steps to learn from, so aim for a thousand."""
+    return min(max(math.ceil(1000 / math.ceil(examples / batch_size)), 20), 150)
 
 
 def _fit(job: Job, trainer: Trainer, parts: Assembly, first: bool) -> float:

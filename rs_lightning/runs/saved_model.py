@@ -81,6 +81,8 @@ class SavedModel:
                 saved["calibration"] and LabelShift.from_state_dict(saved["calibration"]),
             )
             model._modules().eval().load_state_dict(safetensors.torch.load(weights))
+            if len(model.classes) != len(trained_mix(model.head)):
+                raise TypeError("the classes do not match the head")
         except (KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
             raise InputError(
                 f"Cannot rebuild the model in {folder} ({type(error).__name__}: {str(error)[:300]}). Either "

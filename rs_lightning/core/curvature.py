@@ -10,7 +10,7 @@ from rs_lightning.core.likelihood import Likelihood, Point
 _ALWAYS_DENSE, _NEVER_DENSE = 48, 4096  # numbers of classes
 _SMALL_PRODUCT = 2**23  # N K² below which a dense solve costs less than the calls of an iterative one
 _MOST_PRODUCTS = 2000
-_STALE = 0.1  # while no row's Fx has moved by this fraction, an earlier H is close enough in every direction
+_STALE = 0.3  # while no row's Fx has moved by this fraction, an earlier H is close enough in every direction
 
 
 def hessian(likelihood: Likelihood, point: Point) -> Tensor:

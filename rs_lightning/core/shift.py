@@ -127,6 +127,7 @@ class LabelShift:
             shifted=shifted,
             p_value=p_value,
             applied=used,
+            unchanged=not (shifted or calibration.proven),
             identifiable=found.identifiable,
             rows=len(scores),
         )
@@ -154,8 +155,7 @@ class LabelShift:
         mix = self._shares(prior.applied if estimated else prior)[self._trained > 0]
         if not mix.any():
             raise InputError("prior gives a share only to classes that the model was not trained on.")
-        leave_alone = estimated and not prior.shifted and not self._calibration.proven
-        logs = scores if leave_alone else self._calibration.log_likelihood(scores)
+        logs = scores if estimated and prior.unchanged else self._calibration.log_likelihood(scores)
         adapted = self._widen(logs.add_(mix.log().to(logs)).softmax(1), 0.0)
         return adapted if isinstance(outputs, Tensor) else adapted.numpy()
 

@@ -23,6 +23,8 @@ class ShiftEstimate:
         shifted: Whether the shift exceeds noise, which is `p_value < 1 - confidence`.
         p_value: The chance of so large an apparent shift if the mix is still the training mix.
         applied: The mix that `adapt` uses: `trained` unless `shifted`, else `prior` less the part that is noise.
+        unchanged: Whether `adapt` keeps the model's own probabilities: neither the shift nor the need for calibration
+            exceeds noise.
         identifiable: False if other mixes fit these rows equally well.
         rows: How many rows the estimate rests on.
     """
@@ -36,6 +38,7 @@ class ShiftEstimate:
     shifted: bool
     p_value: float
     applied: np.ndarray
+    unchanged: bool
     identifiable: bool
     rows: int
 

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from rs_lightning.backbones.small import image_shape
 from rs_lightning.errors import InputError
@@ -39,9 +40,12 @@ class DissertationCNN(nn.Sequential):
         pooled = math.prod((side - 6) // 3 + 1 for side in sides)
         super().__init__(
             nn.Conv2d(channels, 11, 5),
+            nn.MaxPool2d(2, stride=3),  # commutes with the activation, which then sees a ninth of the values
             _activation(activation),
-            nn.MaxPool2d(2, stride=3),
             nn.Flatten(),
             nn.Linear(11 * pooled, num_classes),
         )
         self.apply(_initialise)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return super().forward(images.to(memory_format=torch.channels_last))  # pooling is several times quicker so

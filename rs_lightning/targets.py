@@ -18,7 +18,7 @@ def locate(target: object, *, trusted: bool = True) -> Callable[..., Any]:
         raise InputError(f"_target_ must be an import path such as my_package.models.Net, got {target!r}.")
     if not trusted and not _OURS.fullmatch(target):
         raise InputError(
-            f"This model is built by {target!r}, which is not part of rs_lightning, and loading it would run that code. "
+            f"This model is built by {target!r}, which is not part of rs_lightning, and loading would run that code. "
             "If you trust the model's author, pass trust_code=True (--trust-code on the command line)."
         )
     try:

@@ -48,7 +48,7 @@ class SweepSummary(Callback):
 
 @contextmanager
 def recorded(sweep: Path, overrides: Sequence[str]) -> Iterator[Callable[[Path], None]]:
-    """Keep a job's record up to date, and keep its failure from stopping the sweep. Yields a way to name its directory."""
+    """Keep a job's record, and keep its failure from stopping the sweep. Yields a way to note its directory."""
     directory: str | None = None
 
     def note(status: str, error: str | None = None) -> None:

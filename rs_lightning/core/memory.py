@@ -8,6 +8,8 @@ operations alone: reading a value on the host would stall a GPU.
 import torch
 from torch import Tensor
 
+from rs_lightning.core.backend import Array, at_least, at_most, stack
+
 # A class's share in π₀ averages over T batches, plus as many samples as hold E examples of that class. Without
 # counts, both start short and grow with each batch.
 _FULL_SPAN = 512.0
@@ -31,21 +33,21 @@ def initial_state(knows_counts: bool) -> Tensor:
     return torch.tensor([_FIRST_DISPERSION, *spans], dtype=torch.float64, device="cpu")
 
 
-def auto_memory(state: Tensor, prior: Tensor, count: Tensor | int) -> tuple[Tensor, Tensor]:
+def auto_memory(state: Array, prior: Array, count: Array | int) -> tuple[Array, Array]:
     """M, a scalar, and H, one per class, for a batch of `count` samples.
 
     A class's horizon lengthens as its share falls, which is what keeps the share from collapsing.
     """
-    dispersion, batches, examples = state.unbind()
-    horizon = torch.addcdiv(batches * count, examples, prior)
-    memory = (_MEMORY_SCALE / (dispersion - 1).clamp_min(1e-9) + _LEAST_MEMORY) * count
-    return memory.minimum(horizon.max()), horizon
+    dispersion, batches, examples = state[0], state[1], state[2]
+    horizon = batches * count + examples / prior
+    memory = (_MEMORY_SCALE / at_least(dispersion - 1, 1e-9) + _LEAST_MEMORY) * count
+    return at_most(memory, horizon.max()), horizon
 
 
-def next_state(state: Tensor, prior: Tensor, count: Tensor | int, first: Tensor) -> Tensor:
+def next_state(state: Array, prior: Array, count: Array | int, first: Array) -> Array:
     """The state after a batch whose responsibilities under π₀ sum to `first`."""
-    dispersion, batches, examples = state.unbind()
+    dispersion, batches, examples = state[0], state[1], state[2]
     expected = count * prior
-    latest = ((first - expected).square() / (expected + 1)).mean().clamp_max(_MOST_DISPERSION)
-    dispersion = dispersion.lerp(latest.to(state.dtype), _DISPERSION_RATE)
-    return torch.stack([dispersion, batches + _BATCHES_GROWTH, examples + _EXAMPLES_GROWTH]).clamp_max(_FULL_SPAN)
+    latest = at_most(((first - expected) ** 2 / (expected + 1)).sum() / len(prior), _MOST_DISPERSION)
+    dispersion = dispersion + _DISPERSION_RATE * (latest - dispersion)
+    return at_most(stack([dispersion, batches + _BATCHES_GROWTH, examples + _EXAMPLES_GROWTH]), _FULL_SPAN)

@@ -37,8 +37,13 @@ def floored_log(shares: Tensor) -> Tensor:
     return torch.where(shares > 0, shares, FLOOR).log()
 
 
+def cast(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """`to` takes microseconds even when it has nothing to do, which shows on a small batch."""
+    return values if values.dtype == dtype else values.to(dtype)
+
+
 def add_per_class(logits: Tensor, offset: Tensor) -> Tensor:
     """Add a (K,) offset along the class dimension, keeping the logits' dtype."""
     if logits.ndim > 2:
         offset = offset.view(-1, *[1] * (logits.ndim - 2))
-    return logits + offset.to(logits.dtype)
+    return logits + cast(offset, logits.dtype)

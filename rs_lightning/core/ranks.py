@@ -11,9 +11,9 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
-def sum_over_ranks_(values: Tensor) -> Tensor:
-    """Sum in place, outside autograd."""
-    if world_size() > 1:
+def sum_over_ranks_(values: Any) -> Any:
+    """Sum in place, outside autograd. The head uses NumPy arrays in a single process only."""
+    if isinstance(values, Tensor) and world_size() > 1:
         dist.all_reduce(values)
     return values
 

@@ -1,4 +1,4 @@
-"""C steps of the responsibility map on one batch, with a closed-form gradient.
+"""C steps of the responsibility map on one batch, with a closed-form gradient, and their limit.
 
 With F = softmax(logits), a step is
 
@@ -6,68 +6,90 @@ With F = softmax(logits), a step is
 
 where `weight` is 1/(N+M) for a counted sample and `anchor` is M π₀/(N+M). Each step is two matrix-vector
 products. Beside F, only O(C(N+K)) numbers are kept for the backward pass.
+
+Both functions here give `logits + log π_C`, then without gradient π_C, and π ⊙ g of the first and of the last step.
 """
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from rs_lightning.core.ranks import sum_over_ranks_
-
-
-def full_precision(like: Tensor) -> AbstractContextManager[Any]:
-    """Keep autocast from running the products in half precision."""
-    device = like.device.type
-    return (
-        torch.autocast(device, enabled=False)
-        if device != "meta" and torch.is_autocast_enabled(device)
-        else nullcontext()
-    )
+from rs_lightning.core.backend import Array, like, log, plain_arithmetic, stack, tensor
+from rs_lightning.core.mix import add_per_class
+from rs_lightning.core.ranks import join_over_ranks, sum_over_ranks_
 
 
 class Steps(torch.autograd.Function):
-    """Maps (N, K) logits to log π_C. Also gives, without gradient, π_C and g of the first and the last step."""
+    """Takes logits with the classes on dim 1, and a flat mask of the counted samples or None."""
 
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, weight: Tensor, start: Tensor, anchor: Tensor, steps: int
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        likelihood = logits.softmax(1)
-        transposed = likelihood.t()
-        prior, orbit = start, []
-        with full_precision(logits):
-            for _ in range(steps):
-                z = torch.mv(likelihood, prior)
-                w = weight / z
-                g = sum_over_ranks_(torch.mv(transposed, w))
-                orbit += [prior, z, w, g]
-                previous, prior = prior, torch.addcmul(anchor, prior, g)
-        first, last = start * orbit[3], previous * g
-        ctx.save_for_backward(likelihood, prior, *orbit)
-        ctx.mark_non_differentiable(prior, first, last)
-        ctx.set_materialize_grads(False)
-        return prior.log(), prior, first, last
+        ctx: Any, logits: Tensor, mask: Tensor | None, weight: Array, start: Array, anchor: Array, steps: int
+    ) -> tuple[Tensor, Array, Array, Array]:
+        likelihood = _softmax_rows(logits)
+        if mask is not None:
+            likelihood.masked_fill_(~mask[:, None], 1.0)  # padding may hold NaN, which a weight of 0 would not hide
+        matrix, prior, orbit = like(start, likelihood), start, []
+        for _ in range(steps):
+            z = matrix @ prior
+            w = weight / z
+            g = sum_over_ranks_(w @ matrix)
+            orbit.append((prior, z, w, g))
+            last = prior * g
+            prior = anchor + last
+        ctx.save_for_backward(likelihood)
+        ctx.orbit = orbit
+        ctx.result = prior
+        by_products = anchor + last, start * orbit[0][3], last
+        if isinstance(prior, Tensor):
+            ctx.mark_non_differentiable(*by_products)
+        return add_per_class(logits, log(prior)), *by_products
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        likelihood, result, *orbit = ctx.saved_tensors
-        transposed = likelihood.t()
-        d = sum_over_ranks_(grad / result)
-        left, right = [], []
-        with full_precision(grad):
-            for step in reversed(range(0, len(orbit), 4)):
-                prior, z, w, g = orbit[step : step + 4]
+    def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+        (likelihood,) = ctx.saved_tensors
+        matrix, left, right = like(ctx.result, likelihood), [], []
+        with plain_arithmetic(matrix):
+            d = sum_over_ranks_(like(matrix, grad.sum([0, *range(2, grad.ndim)])) / ctx.result)
+            for step in reversed(range(len(ctx.orbit))):
+                prior, z, w, g = ctx.orbit[step]
                 h = d * prior
-                u = torch.mv(likelihood, h).mul_(w).div_(z).neg_()
+                u = -(matrix @ h) * w / z
                 left += [w, u]
                 right += [h, prior]
                 if step:
-                    d = sum_over_ranks_(torch.mv(transposed, u)).addcmul_(d, g)
-            # The steps' gradients in F form one rank-2C product. The map ignores the scale of each row of F,
-            # so the softmax's own gradient reduces to a multiplication by F.
-            grad_logits = torch.mm(torch.stack(left).t(), torch.stack(right)).mul_(likelihood)
-        return grad_logits, None, None, None, None
+                    d = d * g + sum_over_ranks_(u @ matrix)
+        # The steps' gradients in F form one rank-2C product. The map ignores the scale of each row of F, so the
+        # softmax's own gradient reduces to a multiplication by F.
+        rows, columns = tensor(stack(left).T), tensor(stack(right))
+        through_prior = torch.empty_like(likelihood).addmm_(rows, columns, beta=0).mul_(likelihood)
+        return _shaped_like(grad, through_prior).add_(grad), None, None, None, None, None
+
+
+def _softmax_rows(logits: Tensor) -> Tensor:
+    """An (N, K) matrix. For images it is stored class by class, so that every pass runs along the pixels."""
+    return logits.softmax(1) if logits.ndim == 2 else logits.transpose(0, 1).softmax(0).flatten(1).t()
+
+
+def _shaped_like(logits: Tensor, rows: Tensor) -> Tensor:
+    return rows if logits.ndim == 2 else rows.t().view(logits.transpose(0, 1).shape).transpose(0, 1)
+
+
+@torch.compiler.disable
+def fixed_point(logits: Tensor, weight: Any, start: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The limit of `Steps`, by the solver and its implicit gradient. Every rank solves the joined batch."""
+    from rs_lightning.core.solver import estimate_prior
+
+    rows = logits.movedim(1, -1).flatten(0, -2)
+    weight = weight * rows.new_ones(len(rows))
+    rows = join_over_ranks(torch.where(weight[:, None] > 0, rows, 0.0))
+    weight = join_over_ranks(weight[:, None])[:, 0]
+    mix = start
+    if weight.any() and rows.amax(1).isfinite().all():
+        mix = estimate_prior(rows, weights=weight / weight.max(), smoothing=anchor / weight.max()).prior
+        mix = torch.maximum(mix.to(start.dtype), anchor)
+    first, last = (weight @ (rows.detach() + prior.log()).softmax(1) for prior in (start, mix.detach()))
+    return add_per_class(logits, mix.log()), mix.detach(), first, last

@@ -7,11 +7,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from rs_lightning.core.backend import Array, at_least, like, plain_arithmetic, store, suits_numpy
 from rs_lightning.core.heads import Head
 from rs_lightning.core.memory import auto_memory, initial_state, next_state
-from rs_lightning.core.mix import FLOOR, Mix, add_per_class, floored_log
-from rs_lightning.core.ranks import join_over_ranks, sum_over_ranks_, world_size
-from rs_lightning.core.responsibility import Steps, full_precision
+from rs_lightning.core.mix import FLOOR, Mix, add_per_class, cast, floored_log
+from rs_lightning.core.ranks import sum_over_ranks_, world_size
+from rs_lightning.core.responsibility import Steps, fixed_point
 from rs_lightning.errors import InputError
 
 
@@ -40,7 +41,7 @@ class ResponsibleHead(Head):
     def __init__(
         self,
         num_classes: int,
-        iterations: int | float = 1,
+        iterations: float | Literal["inf"] = 1,
         *,
         prior: Mix | None = None,
         memory: float | Literal["auto"] = "auto",
@@ -48,6 +49,7 @@ class ResponsibleHead(Head):
         init: Literal["counts", "uniform"] = "counts",
     ) -> None:
         super().__init__(num_classes, prior)
+        iterations = math.inf if iterations == "inf" else iterations  # as JSON stores it
         if not (_is_amount(iterations) and (iterations == math.inf or iterations == int(iterations))):
             raise InputError(f"iterations (C) must be a whole number from 0 up, or math.inf, got {iterations!r}.")
         if memory != "auto" and not (_is_amount(memory) and math.isfinite(memory)):
@@ -73,54 +75,66 @@ class ResponsibleHead(Head):
         self._check(logits, mask)
         if not self.training or self.iterations == 0:
             return add_per_class(logits, floored_log(self.prior))
+        if logits.ndim == 1:
+            return self.forward(logits[None], mask=None if mask is None else mask[None])[0]
         if self.prior.element_size() < 4:  # FSDP casts buffers without going through `_apply`
             self.float()
 
-        start = self._start(torch.promote_types(logits.dtype, self.prior.dtype))
-        rows, counted = _as_rows(logits.to(start.dtype), mask)
-        count = _count(rows, counted)
-        memory, horizon = auto_memory(self.memory_state, start, count) if self.memory == "auto" else (self.memory,) * 2
-        # A trace of memory keeps log π finite when a class vanishes from the batch, or all of it is masked.
-        memory = memory + torch.finfo(start.dtype).eps ** 2
-        total = count + memory
-        weight = torch.as_tensor(1 / total, dtype=start.dtype) if counted is None else counted / total
-        anchor = start * (memory / total)
-
-        if self.iterations == math.inf:
-            log_mix, mix, first, last = _fixed_point(rows, weight, start, anchor)
-        else:
-            log_mix, mix, first, last = Steps.apply(rows, weight, start, anchor, self.iterations)
-
-        usable = last.sum() > 0  # false for NaN, and for a wholly masked batch
-        _store(self.latest_prior, mix, usable)
-        if self.persist:
-            _store(self.prior, _off_boundary((last * total + start * horizon) / (count + horizon)), usable)
-        if self.memory == "auto":
-            _store(self.memory_state, next_state(self.memory_state, start, count, first * total), usable)
-        return add_per_class(logits, log_mix)
+        dtype = torch.promote_types(logits.dtype, self.prior.dtype)
+        start = _copy_for_this_batch(self.prior, dtype)
+        if self.iterations != math.inf and suits_numpy(logits):
+            start = start.numpy()
+        with plain_arithmetic(start):
+            output = self._step(cast(logits, dtype), None if mask is None else mask.reshape(-1), start)
+        return cast(output, logits.dtype)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, iterations={self.iterations}, memory={self.memory!r}, persist={self.persist}"
 
-    def _start(self, dtype: torch.dtype) -> Tensor:
-        """A copy of π₀ that the backward pass can rely on after the buffer has moved."""
-        if torch.compiler.is_compiling():
-            return _opaque_copy(self.prior).to(dtype)
-        if torch._C._current_graph_task_id() != -1:
-            raise RuntimeError(
-                "ResponsibleHead was run again during the backward pass, as activation checkpointing does. Its prior "
-                "has moved since, so the gradients would be wrong. Checkpoint the backbone only: "
-                "head(checkpoint(backbone, x, use_reentrant=False))."
-            )
-        return self.prior.to(dtype, copy=True)
+    def _step(self, logits: Tensor, mask: Tensor | None, start: Array) -> Tensor:
+        """Add log π_C, estimated from π₀ = `start`, and update the state."""
+        counted = None if mask is None else like(start, mask.to(logits.dtype))
+        count = _count(logits, counted)
+        state = like(start, self.memory_state)
+        memory, horizon = auto_memory(state, start, count) if self.memory == "auto" else (self.memory,) * 2
+        # A trace of memory keeps log π finite when a class vanishes from the batch, or all of it is masked.
+        memory = memory + torch.finfo(logits.dtype).eps ** 2
+        total = count + memory
+        weight = (1 if counted is None else counted) / total
+        anchor = start * (memory / total)
+
+        if self.iterations == math.inf:
+            output, mix, first, last = fixed_point(logits, weight, start, anchor)
+        else:
+            output, mix, first, last = Steps.apply(logits, mask, weight, start, anchor, self.iterations)
+
+        usable = last.sum() > 0  # false for NaN, and for a wholly masked batch
+        store(like(start, self.latest_prior), mix, usable)
+        if self.persist:
+            following = (last * total + start * horizon) / (count + horizon)
+            store(like(start, self.prior), _off_boundary(following), usable)
+        if self.memory == "auto":
+            store(state, next_state(state, start, count, first * total), usable)
+        return output
 
 
-@torch.library.custom_op("rs_lightning::opaque_copy", mutates_args=())
-def _opaque_copy(state: Tensor) -> Tensor:
-    """The compiler drops a plain clone and reads the updated buffer instead, which gives wrong gradients."""
-    return state.clone()
+def _copy_for_this_batch(prior: Tensor, dtype: torch.dtype) -> Tensor:
+    """A copy of π₀ that the backward pass can rely on after the buffer has moved."""
+    return cast(_opaque_copy(prior) if torch.compiler.is_compiling() else _checked_copy(prior), dtype)
 
 
+def _checked_copy(prior: Tensor) -> Tensor:
+    if torch._C._current_graph_task_id() != -1:
+        raise RuntimeError(
+            "ResponsibleHead was run again during the backward pass, as activation checkpointing does. Its prior "
+            "has moved since, so the gradients would be wrong. Checkpoint the backbone only: "
+            "head(checkpoint(backbone, x, use_reentrant=False))."
+        )
+    return prior.clone()
+
+
+# The compiler would drop a plain clone and read the updated buffer instead, which gives wrong gradients.
+_opaque_copy = torch.library.custom_op("rs_lightning::copy_prior", _checked_copy, mutates_args=())
 _opaque_copy.register_fake(torch.empty_like)
 
 
@@ -128,43 +142,14 @@ def _is_amount(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and float(value) >= 0
 
 
-def _off_boundary(shares: Tensor) -> Tensor:
-    floored = shares.clamp_min(FLOOR)
+def _off_boundary(shares: Array) -> Array:
+    floored = at_least(shares, FLOOR)
     return floored / floored.sum()
 
 
-def _store(buffer: Tensor, value: Tensor, usable: Tensor) -> None:
-    """Update in place, which CUDA graphs replay, and without a branch on the host."""
-    buffer.copy_(torch.where(usable, value, buffer))
-
-
-def _as_rows(logits: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """One row per sample, and 1 for each counted row. Masked rows are zeroed, since padding may hold anything."""
-    rows = logits
-    if logits.ndim != 2:
-        rows = logits.movedim(1, -1).flatten(0, -2) if logits.ndim > 2 else logits[None]
-    if mask is None:
-        return rows, None
-    return torch.where(mask.reshape(-1, 1), rows, 0.0), mask.reshape(-1).to(rows.dtype)
-
-
-def _count(rows: Tensor, counted: Tensor | None) -> Tensor | int:
+def _count(logits: Tensor, counted: Array | None) -> Array | int:
     """The number of counted samples on all ranks."""
     if counted is not None:
         return sum_over_ranks_(counted.sum())
-    return rows.shape[0] if world_size() == 1 else sum_over_ranks_(rows.new_full((), rows.shape[0]))
-
-
-@torch.compiler.disable
-def _fixed_point(rows: Tensor, weight: Tensor, start: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """What `Steps` gives, in the limit. Every rank solves the joined batch."""
-    from rs_lightning.core.solver import estimate_prior
-
-    rows, weight = join_over_ranks(rows), join_over_ranks(weight.to(rows).expand(len(rows))[:, None])[:, 0]
-    with full_precision(rows):
-        mix = start
-        if weight.any() and rows.amax(1).isfinite().all():
-            mix = estimate_prior(rows, weights=weight / weight.max(), smoothing=anchor / weight.max()).prior
-            mix = torch.maximum(mix.to(start.dtype), anchor)
-        first, last = (weight @ (rows.detach() + prior.log()).softmax(1) for prior in (start, mix.detach()))
-    return mix.log(), mix.detach(), first, last
+    count = logits.numel() // logits.shape[1]
+    return count if world_size() == 1 else sum_over_ranks_(logits.new_full((), count))

@@ -28,6 +28,11 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
         k: int(v) if isinstance(v, float) and v.is_integer() else v for k, v in effective_settings(config).items()
     }
     paths = {k: Path(str(v)).expanduser() for k, v in settings.items() if re.fullmatch(r"data\.(\w+_)?path", k)}
+    if "backbone.run" in settings:  # its description holds the hash of its weights
+        earlier = Path(str(settings["backbone.run"])).expanduser()
+        paths["backbone.run"] = (
+            earlier / "model.json" if (earlier / "model.json").exists() else earlier / "model/model.json"
+        )
     return settings | {f"the content of {key}": _fingerprint(path) for key, path in paths.items() if path.exists()}
 
 

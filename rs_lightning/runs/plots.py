@@ -29,10 +29,15 @@ def save_plots(folder: Path, result: Mapping[str, Any], parts: Assembly, trace: 
         "precision_recall": _precision_and_recall(result),
         "prior": draw_prior(trace, result["classes"], counts / counts.sum()),
     }
-    rows = None if parts.data is None else parts.data.test.rows
-    if parts.data is not None and isinstance(rows, torch.Tensor) and rows.shape[1:] == (2,):
+    if parts.data is not None and _is_planar(parts.data):
         figures["decision_regions"] = _decision_regions(parts.model, parts.data, list(result["test"]))
     return {name: save_figure(figure, folder / f"{name}.png") for name, figure in figures.items()}
+
+
+def _is_planar(data: Data) -> bool:
+    """Two numbers both as stored and as the backbone sees them. A table's category would widen into several."""
+    example = data.test.rows[torch.tensor([0])]
+    return example.shape == (1, 2) and data.encoder.scale(example).shape == (1, 2)
 
 
 def _name_ticks(axis: Any, names: list[str]) -> None:

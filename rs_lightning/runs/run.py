@@ -111,7 +111,7 @@ def _evaluate(job: Job, trainer: Trainer, parts: Assembly, history: PriorHistory
         "mean_batch_prior": mean_mix.tolist() if trace.epoch_batches else None,
         "tested_epoch": epoch,
         "config": job.config,
-        "val": validation.scores if any(validation.scores["trained"]["support"]) else None,
+        "val": validation.scores or None,
         "test": test.scores,
     }
     return result, validation

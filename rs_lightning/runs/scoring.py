@@ -21,7 +21,7 @@ _SHOTS = {"many": (101, math.inf), "medium": (20, 100), "few": (0, 19)}  # train
 
 @dataclass
 class Scored:
-    scores: dict[str, dict[str, Any]]  # per prior, as JSON values
+    scores: dict[str, dict[str, Any]]  # per prior, as JSON values; empty without examples
     logits: Tensor  # the backbone's, for the first examples with one hard label each
     labels: Tensor
 
@@ -44,7 +44,7 @@ def score(model: Classifier, loader: Any, train_counts: list[int], limit: float 
                 labels_kept.append(target[counted].cpu())
     scores = {
         prior: {name: _plain(value) for name, value in (metrics | _by_shots(metrics["recall"], train_counts)).items()}
-        for prior, metrics in evaluation.compute().items()
+        for prior, metrics in (evaluation.compute() if evaluation.rows else {}).items()
     }
     return Scored(scores, torch.cat(logits_kept), torch.cat(labels_kept))
 

@@ -48,9 +48,7 @@ def print_result(result: Mapping[str, Any]) -> None:
     for name, label in _OVERALL.items():
         overall.add_row(label, *(_rate(scores[name]) for scores in test.values()))
     Console().print(class_table(result["classes"], result["train_counts"], columns), overall)
-    print(
-        "'trained' decides under the training mix (best accuracy); 'uniform' weighs classes equally (best rare-class recall)."
-    )
+    print("'trained' assumes the training mix (best accuracy); 'uniform' an even one (best rare-class recall).")
 
 
 def brief_result(result: Mapping[str, Any]) -> str:

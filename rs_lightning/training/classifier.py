@@ -73,6 +73,8 @@ class Classifier(LightningModule):
         self.backbone_config: dict[str, Any] | None = None  # set by a run, so that its checkpoints load on their own
         self._make_optimizer, self._make_scheduler = optimizer, scheduler
         self._evaluations: dict[int, Evaluation] = {}
+        self._loss_sum: Tensor | float = 0.0
+        self._batches = 0
 
     def forward(self, inputs: Any, *, prior: Mix | str = "trained") -> Tensor:
         """Logits under "trained", "uniform", or given counts or shares."""
@@ -100,9 +102,21 @@ class Classifier(LightningModule):
         loss = mean_loss(self.head, self.head(logits, mask=mask, target=target), target, mask, self.label_smoothing)
         if callable(penalty := getattr(self.backbone, "penalty", None)):
             loss = loss + penalty()
-        if self._trainer is not None and self._is_logging_step(batch_idx):
-            self.log("train/loss", loss, prog_bar=True, sync_dist=True, batch_size=len(target))
         return loss
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if not outputs:
+            return
+        loss = outputs["loss"].detach() * self.trainer.accumulate_grad_batches  # Lightning has divided it
+        self._loss_sum, self._batches = self._loss_sum + loss, self._batches + 1
+        # `log` costs as much as a small network's step, so it is called only when a logger will read it.
+        if self.trainer.global_step % max(1, getattr(self.trainer, "log_every_n_steps", 1)) == 0:
+            self.log("train/loss", loss, prog_bar=True, sync_dist=True, batch_size=1)
+
+    def on_train_epoch_end(self) -> None:
+        if self._batches:
+            self.log("train/epoch_loss", self._loss_sum / self._batches, sync_dist=True)
+        self._loss_sum, self._batches = 0.0, 0
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._evaluate(batch, self.trainer.val_dataloaders, dataloader_idx)
@@ -189,11 +203,6 @@ class Classifier(LightningModule):
         model.on_load_checkpoint(checkpoint)
         model.load_state_dict(checkpoint["state_dict"], strict=strict)
         return model.to(next(iter(checkpoint["state_dict"].values())).device)
-
-    def _is_logging_step(self, batch_idx: int) -> bool:
-        """`log` costs as much as a small network's step, so it is called only when a logger or bar will read it."""
-        every = max(1, getattr(self.trainer, "log_every_n_steps", 1))
-        return batch_idx == 0 or (self.trainer.global_step + 1) % every == 0 or self.trainer.is_last_batch
 
     def _start_evaluations(self, loaders: Any) -> None:
         self._evaluations = {

@@ -54,7 +54,7 @@ class KeepCheckpoints(Checkpoint):
             raise InputError(
                 "The nodes resumed from different checkpoints. Give them one hydra.run.dir on a shared disk."
             )
-        # Lightning steps a plateau scheduler after the epoch's checkpoint is written, so a resumed one is a step behind.
+        # Lightning steps a plateau scheduler after the epoch's checkpoint is written, so on resuming it lags a step.
         for config in trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, ReduceLROnPlateau) and self._plateau_metric is not None:
                 config.scheduler.step(self._plateau_metric)

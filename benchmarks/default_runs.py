@@ -1,0 +1,37 @@
+"""The default recipes as whole commands: balanced test accuracy, wall time and peak memory."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from timing import header, parser, row
+
+TRAIN = Path(__file__).parents[1] / "scripts" / "train.py"
+
+
+def measure(settings: list[str]) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        command = [sys.executable, str(TRAIN), *settings, f"hydra.run.dir={folder}"]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        usage = os.wait4(process.pid, 0)[2]
+        seconds = time.perf_counter() - start
+        test = json.loads((Path(folder) / "result.json").read_text())["test"]
+    accuracies = [f"{test[prior]['balanced_accuracy']:.3f}" for prior in ("trained", "uniform")]
+    return [*accuracies, f"{seconds:.0f} s", f"{usage.ru_maxrss * 1024 / 1e9:.1f} GB"]
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--data", default="datasets", help="the folder that holds MNIST and FashionMNIST")
+    arguments = options.parse_args()
+    header("Data", "Head", "Trained prior", "Uniform prior", "Time", "Peak memory")
+    for data in ("gmm", "fashion_mnist", "mnist"):
+        shown = [f"data={data}"] + ["imbalance=100"] * (data != "gmm")
+        hidden = [f"trainer.accelerator={arguments.device.type}"] + [f"data.root={arguments.data}"] * (data != "gmm")
+        for head in ("softmax", "empirical", "responsible"):
+            row([f"`{' '.join(shown)}`", head, *measure([*shown, *hidden, f"head={head}"])])

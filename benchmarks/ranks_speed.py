@@ -1,0 +1,46 @@
+"""What the head's all-reduces add to a step, on two CPU processes over gloo."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+import torch.distributed as dist
+from head_speed import loss_and_gradient
+from timing import duration, header, row
+
+
+def median_seconds(call: Callable[[], object]) -> float:
+    times = []
+    for _ in range(200):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def measure(rank: int, meeting: str) -> None:
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=2)
+    if rank == 0:
+        header("K", "C", "All-reduces", "Head and loss", "Without them", "Added by each")
+    for classes in (10, 1000):
+        for steps in (1, 4, 16):
+            call = loss_and_gradient((64, classes), steps, torch.device("cpu"))
+            with patch.object(dist, "all_reduce") as skipped:
+                call()
+            with patch.object(dist, "all_reduce", lambda values: None):
+                alone = median_seconds(call)
+            dist.barrier()
+            together, count = median_seconds(call), skipped.call_count
+            if rank == 0:
+                row([f"{classes:,}", steps, count, *map(duration, (together, alone, (together - alone) / count))])
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(measure, ((Path(folder) / "meeting").as_uri(),), nprocs=2)

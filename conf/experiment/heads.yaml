@@ -1,0 +1,24 @@
+# @package _global_
+# Heads × C × batch size × imbalance × seeds, on long-tailed Fashion-MNIST. Sized for two CPU cores.
+defaults:
+  - override /data: fashion_mnist
+  - override /backbone: mlp
+
+data:
+  shift: 0
+  flip: false
+
+epochs: 6
+lr: 0.002
+plots: false
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      seed: 0,1,2
+      imbalance: 10,100
+      batch_size: 32,128
+      head: softmax,empirical,responsible
+      head.memory: auto,0
+      C: 1,4,16

@@ -1,0 +1,238 @@
+import csv
+import errno
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from commanding import ROOT, TROUBLED, arguments, last_state, result, train, wandb_records
+from filelock import FileLock
+from hydra import compose, initialize_config_dir
+from lightning.pytorch import Trainer
+from PIL import Image
+from torch.testing import assert_close
+
+from rs_lightning import Classifier
+from rs_lightning.commands.train import CONF, main
+from rs_lightning.targets import locate, parameters
+
+
+def options(group):
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml") if path.stem != "custom")
+
+
+def test_the_default_run_nears_bayes_and_explains_itself(tmp_path, capsys):
+    outcome = train(tmp_path, "head=responsible", "C=4", base=[])
+    assert outcome["test"]["uniform"]["balanced_accuracy"] >= 0.97
+    assert (outcome["format"], outcome["classes"]) == (1, list("12345"))
+    assert outcome["prior"] == pytest.approx([count / 7000 for count in outcome["train_counts"]], rel=0.2)
+    for scores in outcome["test"].values():
+        assert [sum(row) for row in scores["confusion"]] == scores["support"]
+        assert sum(scores["support"]) == 2500
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text()) == outcome["config"]
+    for name in ("confusion", "precision_recall", "prior", "decision_regions"):
+        Image.open(tmp_path / f"plots/{name}.png").verify()
+    shown = capsys.readouterr().out
+    assert f"{outcome['test']['uniform']['recall'][1]:.3f}" in shown
+    assert shown.rstrip().endswith(str(tmp_path))
+
+    rows = csv.DictReader((tmp_path / "logs/version_0/metrics.csv").read_text().splitlines())
+    validated = [float(value) for row in rows if (value := row["val/uniform/balanced_accuracy"])]
+    assert validated[outcome["tested_epoch"] - 1] == max(validated)
+    assert outcome["val"]["uniform"]["balanced_accuracy"] == pytest.approx(max(validated))
+    best = Classifier.load_from_checkpoint(tmp_path / "checkpoints/best.ckpt")
+    assert best.head.prior.tolist() == outcome["prior"]
+
+
+@pytest.mark.parametrize(
+    "override",
+    [f"{group}={option}" for group in ("head", "optimizer", "scheduler") for option in options(group)]
+    + ["C=inf", "C=0", "head.init=uniform", "data.val_size=0", "trainer.precision=bf16-true", "trainer.max_steps=2"]
+    + ["trainer.fast_dev_run=true", "+trainer.gradient_clip_val=1", "data.profile=benford", "trainer.barebones=true"],
+)
+def test_every_choice_trains(override, tmp_path):
+    outcome = train(tmp_path, override)
+    assert sum(outcome["test"]["uniform"]["support"]) == 101
+    assert sum(outcome["prior"]) == pytest.approx(1)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_a_gpu_run_agrees_with_the_cpu(precision, tmp_path):
+    train(tmp_path / "cpu")
+    train(tmp_path / "gpu", "trainer.accelerator=cuda", f"trainer.precision={precision}")
+    tolerance = 1e-3 if precision == "32-true" else 0.2
+    assert_close(last_state(tmp_path / "gpu"), last_state(tmp_path / "cpu"), rtol=0, atol=tolerance, check_device=False)
+
+
+@pytest.mark.parametrize(
+    "override", [f"{group}={option}" for group in ("data", "backbone", "experiment") for option in options(group)]
+)
+def test_every_config_composes_and_fits_its_targets(override):
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        config = compose("config", [override])
+    for group in ("backbone", "head", "optimizer"):
+        given = set(config[group]) - {"name", "_target_", "memory", "persist", "init", "run", "trust_code"}
+        assert given <= set(parameters(locate(config[group]._target_)))
+    assert callable(locate(config.data._target_))
+
+
+def test_every_trainer_argument_is_a_setting():
+    assert set(parameters(Trainer)) <= set(yaml.safe_load((CONF / "trainer/default.yaml").read_text()))
+
+
+def test_seeds(tmp_path):
+    for name, overrides in {"first": [], "again": [], "seed": ["seed=1"], "data": ["data_seed=1"]}.items():
+        train(tmp_path / name, "backbone.dropout=0.2", *overrides)
+    assert_close(last_state(tmp_path / "again"), last_state(tmp_path / "first"), rtol=0, atol=0)
+    assert len({result(tmp_path / name)["test"]["trained"]["nll"] for name in ("first", "again", "seed", "data")}) == 3
+
+
+LINEAR = ["backbone._target_=torch.nn.Linear", "+backbone.out_features=7"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["C=-1"], "C must be a whole number"),
+        (["head=responsibel"], "Did you mean 'responsible'"),
+        (["imbalance=0.5"], "imbalance must be the largest class"),
+        (["batchsize=3"], "Did you mean 'batch_size'"),
+        (["trainer.max_epoch=3"], "Did you mean 'trainer.max_epochs'"),
+        (["trainer.precision=7"], "Lightning refuses"),
+        (["seed=0,1"], "multirun"),
+        (["monitor=test/uniform/accuracy"], "a validation metric"),
+        (["data=arrays"], "needs data.path="),
+        (["data.flip=true"], "this data has none"),
+        (["backbone=cnn"], "takes images"),
+        (LINEAR, "gives 7 outputs per example, but the data has 5 classes"),
+        ([*LINEAR, "+backbone.in_features=3"], "cannot take this data's inputs"),
+        (["backbone._target_=torch.nn.Linaer"], "Cannot import"),
+        (["+backbone.hiden=[3]"], "Did you mean 'hidden'"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing(overrides, message, tmp_path):
+    with pytest.raises(SystemExit, match=message) as stopped:
+        train(tmp_path / "run", *overrides)
+    assert "Traceback" not in stopped.value.code
+    assert not list(tmp_path.iterdir())
+
+
+def test_divergence_is_an_error(tmp_path):
+    with pytest.raises(SystemExit, match="diverged"):
+        train(tmp_path, "lr=1e20", "optimizer=sgd", "monitor=null")
+    assert not (tmp_path / "result.json").exists()
+
+
+@pytest.mark.parametrize("typed", ["--help", "C=-1", "head=responsibel", "epoch=3", "--hlep"])
+def test_help_and_typos_need_no_torch(typed, tmp_path):
+    command = [sys.executable, "-X", "importtime", ROOT / "scripts/train.py", typed]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode == 0) == (typed == "--help")
+    assert "hydra" in done.stderr
+    assert not [line for line in done.stderr.splitlines() if line.endswith(" torch")]
+
+
+def test_no_run_overwrites_another(tmp_path, capsys):
+    train(tmp_path)
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("[a-z]*.*")}
+    with pytest.raises(SystemExit, match="C: 4 there, 2 here"):
+        train(tmp_path, "C=2")
+    with FileLock(tmp_path / ".lock"), pytest.raises(SystemExit, match="Another run"):
+        train(tmp_path)
+    train(tmp_path)
+    assert "already finished" in capsys.readouterr().out
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("[a-z]*.*")} == before
+
+
+def test_a_users_own_files_are_not_overwritten(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(SystemExit, match=r"already holds config\.yaml"):
+        train(tmp_path)
+    assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+PLATEAU = ["scheduler._target_=torch.optim.lr_scheduler.ReduceLROnPlateau", "+scheduler.patience=0"]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [[], ["head.memory=0", "scheduler=step", "scheduler.step_size=1"], [*PLATEAU, "+scheduler.threshold=0.9"]]
+    + [["data._target_=troubles.Own", "batch_size=30"]],
+    ids=["default", "step", "plateau", "own-data"],
+)
+@pytest.mark.parametrize(("trouble", "status"), [("self:SIGTERM", 143), ("self:SIGINT", 130)])
+def test_a_stopped_run_resumes_exactly(overrides, trouble, status, tmp_path, monkeypatch):
+    overrides = [*TROUBLED, "+backbone.dropout=0.3", "epochs=4", *overrides]
+    whole = train(tmp_path / "whole", *overrides)
+    with monkeypatch.context() as patched:
+        patched.setenv("TROUBLE", f"10,0,{trouble}")
+        with pytest.raises(SystemExit) as stopped:
+            train(tmp_path / "stopped", *overrides)
+    assert stopped.value.code == status
+    assert Classifier.load_from_checkpoint(tmp_path / "stopped/checkpoints/interrupted.ckpt", trust_code=True)
+    with monkeypatch.context() as patched:
+        patched.setenv("TROUBLE", "9,0,raise")  # only a run that starts over gets this far
+        resumed = train(tmp_path / "stopped", *overrides)
+    assert_close(last_state(tmp_path / "stopped"), last_state(tmp_path / "whole"), rtol=0, atol=0)
+    assert resumed | {"training_seconds": 0} == whole | {"training_seconds": 0}
+
+
+def test_a_full_disk_keeps_the_earlier_checkpoint(tmp_path, monkeypatch):
+    write = Path.write_bytes
+
+    def filling(path, content):
+        if "last.ckpt" in path.name and (tmp_path / "full/checkpoints/last.ckpt").exists():
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(path, content)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "write_bytes", filling)
+        with pytest.raises(SystemExit, match="No space left"):
+            train(tmp_path / "full")
+    assert torch.load(tmp_path / "full/checkpoints/last.ckpt", weights_only=True)["epoch"] == 0
+    assert train(tmp_path / "full")["test"] == train(tmp_path / "whole")["test"]
+
+
+def test_a_damaged_result_is_made_again(tmp_path):
+    whole = train(tmp_path)
+    (tmp_path / "result.json").write_text('{"format": 1, "cla')
+    assert train(tmp_path) | {"training_seconds": 0} == whole | {"training_seconds": 0}
+
+
+def test_a_users_own_data_module_and_configs(tmp_path):
+    (tmp_path / "conf/data").mkdir(parents=True)
+    (tmp_path / "conf/data/mine.yaml").write_text("_target_: troubles.Own\n")
+    main([*arguments(tmp_path / "run", "data=mine", "plots=true"), "--config-dir", str(tmp_path / "conf")])
+    outcome = result(tmp_path / "run")
+    assert outcome["classes"] == ["ok", "odd", "fraud"]
+    assert (sum(outcome["train_counts"]), sum(outcome["test"]["trained"]["support"])) == (120, 51)
+
+
+def test_wandb_without_a_login_runs_offline(tmp_path, monkeypatch, capsys):
+    for name in ("WANDB_MODE", "WANDB_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "no-netrc"))
+    outcome = train(tmp_path, "logger=wandb", "plots=true")
+    assert "no login, so it runs offline" in capsys.readouterr().out
+    records = wandb_records(tmp_path)
+    config = {item.key: json.loads(item.value_json) for record in records for item in record.run.config.update}
+    assert (config["C"], config["head"]["memory"]) == (4, "auto")
+    logged = {
+        item.key or ".".join(item.nested_key): json.loads(item.value_json)
+        for record in records
+        for item in record.history.item
+    }
+    assert logged["test/uniform/balanced_accuracy"] == outcome["test"]["uniform"]["balanced_accuracy"]
+    assert logged["prior/2"] == pytest.approx(float(last_state(tmp_path)["head.prior"][1]))
+    assert {"train/epoch_loss", "val/uniform/recall/2"} <= set(logged)
+    (files,) = tmp_path.glob("wandb/offline-run-*/files")
+    table = json.loads((files / logged["test/per_class.path"]).read_text())
+    recall = table["columns"].index("uniform/recall")
+    assert [row[recall] for row in table["data"]] == outcome["test"]["uniform"]["recall"]
+    Image.open(files / logged["plots/confusion.path"]).verify()

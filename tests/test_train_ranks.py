@@ -1,0 +1,75 @@
+"""The command with real ranks over gloo."""
+
+import json
+import socket
+
+import pytest
+from commanding import TROUBLED, TWO_RANKS, finish, last_state, result, start, train, wandb_records
+from torch.testing import assert_close
+
+from rs_lightning import Classifier
+
+# With C=4 and no memory the prior depends strongly on the whole batch. SGD, unlike Adam, shows a gradient's scale.
+RECIPE = [*TROUBLED, "head.memory=0", "optimizer=sgd"]
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    train(directory := tmp_path_factory.mktemp("alone"), *RECIPE)
+    return directory
+
+
+def assert_same_run(directory, alone):
+    assert_close(last_state(directory), last_state(alone), rtol=0, atol=1e-5)
+    for split in ("val", "test"):
+        assert result(directory)[split]["uniform"]["confusion"] == result(alone)[split]["uniform"]["confusion"]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def test_a_sweep_over_two_ranks_survives_a_failing_rank(alone, tmp_path):
+    overrides = ["-m", *RECIPE, *TWO_RANKS, "+backbone.broken=true,false", "logger=wandb"]
+    output = finish(start(tmp_path, *overrides), status=1)
+    assert "Rank 1 failed:\nTraceback (most recent call last):" in output
+    records = {r["status"]: r for r in (json.loads(path.read_text()) for path in tmp_path.glob("jobs/*.json"))}
+    assert records["failed"]["error"] == "ZeroDivisionError: planted fault"
+    assert_same_run(directory := tmp_path / records["done"]["directory"], alone)
+    assert len(list(directory.glob("logs/*"))) == 1
+    logged = {
+        item.key or item.nested_key[0]: item.value_json for r in wandb_records(directory) for item in r.history.item
+    }
+    assert sum(float(logged[f"val/trained/support/{name}"]) for name in "12345") == 101
+
+
+def test_signals_stop_all_ranks_and_the_run_resumes(alone, tmp_path):
+    for trouble, status in (("2,1,self:SIGTERM", 143), ("2,0,parent:SIGINT", 130)):
+        # The ranks vote at each epoch's first step, so a signal in the first epoch stops the second.
+        output = finish(start(tmp_path, *RECIPE, *TWO_RANKS, TROUBLE=trouble), status)
+        assert "Traceback" not in output
+        assert Classifier.load_from_checkpoint(tmp_path / "checkpoints/interrupted.ckpt", trust_code=True)
+        assert not (tmp_path / "result.json").exists()
+    assert "Resuming" in finish(start(tmp_path, *RECIPE, *TWO_RANKS))
+    assert_same_run(tmp_path, alone)
+
+
+def test_killing_the_command_leaves_no_rank_behind(tmp_path):
+    finish(start(tmp_path, *RECIPE, *TWO_RANKS, "epochs=100000", TROUBLE="6,0,parent:SIGKILL"), status=-9)
+    assert Classifier.load_from_checkpoint(tmp_path / "checkpoints/last.ckpt", trust_code=True)
+
+
+def test_two_nodes(alone, tmp_path):
+    overrides = [*RECIPE, "trainer=ddp", "trainer.devices=1", "trainer.num_nodes=2"]
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    outputs = [finish(node) for node in [start(tmp_path, *overrides, NODE_RANK=rank, **meeting) for rank in "01"]]
+    assert ["Run directory" in output for output in outputs] == [True, False]
+    assert_same_run(tmp_path, alone)
+
+
+def test_torchrun(alone, tmp_path):
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
+    assert finish(start(tmp_path, *RECIPE, *TWO_RANKS, launcher=launcher)).count("Run directory") == 1
+    assert_same_run(tmp_path, alone)

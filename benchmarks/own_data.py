@@ -2,7 +2,7 @@
 
     python benchmarks/own_data.py shuttle --data FOLDER
 
-FOLDER holds shuttle.csv (label `Class`), r52_train.csv and r52_test.csv (`label`, `text`), or cifar10.npz (Keras's keys).
+FOLDER holds shuttle.csv (label `Class`), r52_train.csv and r52_test.csv (`label`, `text`), or cifar10.npz.
 """
 
 import argparse

@@ -91,6 +91,12 @@ def test_the_file_has_a_row_per_input_and_is_safe_in_a_spreadsheet(model, new):
     assert pd.read_parquet("out.parquet").prediction.tolist() == predictor.predict(SHIFTED).tolist()
 
 
+def test_a_row_of_empty_cells_is_never_dropped_in_silence(model, tmp_path):
+    (tmp_path / "gaps.csv").write_text("amount,region\n1,north\n,\n2,north\n,\n")
+    with pytest.warns(UserWarning, match="line 3: a row of empty cells"):
+        assert len(Predictor.load(model).predict(tmp_path / "gaps.csv")) == 2
+
+
 def test_a_given_mix_follows_bayes_rule(model, new, tmp_path):
     predictor = Predictor.load(model)
     expected = predictor.predict_proba(SHIFTED, prior="uniform") * [0, 3, 1]
@@ -175,7 +181,8 @@ def edited(model, tmp_path, **changes):
 def test_foreign_targets_are_not_called(model, tmp_path):
     call = {"_target_": "os.mkdir", "_args_": [str(tmp_path / "ran")]}
     nested = {"_target_": "rs_lightning.backbones.Retrained", "num_classes": 3, "network": call}
-    for change in ({"backbone": call}, {"head": call}, {"backbone": nested}):
+    fetching = {"_target_": "rs_lightning.backbones.HuggingFace", "model": str(tmp_path), "num_classes": 3}
+    for change in ({"backbone": call}, {"head": call}, {"backbone": nested}, {"backbone": fetching}):
         with pytest.raises(InputError, match="trust_code"):
             Predictor.load(edited(model, tmp_path, **change))
     assert not (tmp_path / "ran").exists()

@@ -119,5 +119,7 @@ def test_errors_name_the_file_and_the_place(frame, tmp_path):
         read_table(train, "amount")
     with pytest.raises(InputError, match="train.csv has no column 'regoin'. Did you mean 'region'"):
         read_table(train, "outcome", ignore=["regoin"])
+    with pytest.raises(InputError, match="Multi-label"):
+        read_table(train, ["outcome", "region"])
     with pytest.raises(InputError, match="line 2, column 'region'.*is no split"):
         read_table(train, "outcome", split="region")

@@ -103,7 +103,8 @@ class Timm(Transfer):
             if not timm.is_model(model):
                 raise InputError(f"This release of timm has no model {model!r}. Upgrade timm.")
         with fetching(model, "Check the name and the connection."):
-            body = timm.create_model(model, pretrained=pretrained, **architecture["options"])
+            # An empty checkpoint_path keeps a saved architecture from naming a file to unpickle.
+            body = timm.create_model(model, pretrained=pretrained, checkpoint_path="", **architecture["options"])
         width = getattr(body, "head_hidden_size", body.num_features)
         super().__init__(body, width, num_classes, frozen=frozen, l2=l2)
         self.architecture, self._image_size = architecture, image_size

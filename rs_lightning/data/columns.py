@@ -17,7 +17,7 @@ MOST_CATEGORIES = 100
 _FEW_VALUES = 20
 # A normal distribution has kurtosis 3, and an exponential one 9.
 _HEAVY_TAILS = 10
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|uuid)$|^id[\W_]|^unnamed: 0$)|[a-z](Id|ID)$")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|uuid)$|^id[\W_])|[a-z](Id|ID)$")
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?[ -][a-z]{3,9}[ -](\d\d){1,2}"
     r"|[a-z]{3,9} \d\d?, \d{4})([ t]\d\d?:\d\d.*)?"
@@ -38,6 +38,8 @@ def describe_column(rows: Rows, name: str, kind: str | None, *, compress: bool) 
         raise Unusable("holds lists")
     if kind == "categorical":
         return _categorical(name, parse_categories(cells))
+    if name.startswith(("Unnamed: ", "__index_level_")):  # pandas's row numbers, most often
+        raise Unusable("has no name")
     if cells.dtype.kind in "mM":
         raise Unusable("holds dates")
     # A Parquet file or a DataFrame that declares categories is believed.

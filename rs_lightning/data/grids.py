@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
-from rs_lightning.data.labels import name_of, tidy
+from rs_lightning.data.labels import name_of
 from rs_lightning.errors import InputError, suggestion
 
 NumberedRows = Generator[tuple[int, Sequence[Any]], None, None]
@@ -27,7 +27,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
 
 @dataclass(frozen=True)
 class Grid:
-    """`rows()` starts a new pass over the rows that are not blank; the header is the one numbered `header_at`."""
+    """`rows()` starts a new pass over the rows, giving () for one of empty cells. The header is row `header_at`."""
 
     rows: Callable[[], NumberedRows]
     header: Sequence[Any]
@@ -42,7 +42,7 @@ def text_grid(path: Path, wanted: Sequence[str]) -> Grid:
     samples = {}
     for delimiter in ",\t;|":
         with closing(_text_rows(path, encoding, delimiter, strict=False)) as rows:
-            samples[delimiter] = list(islice(rows, _HEADER_WITHIN))
+            samples[delimiter] = _top(rows)
     if not samples[","]:
         raise InputError(f"{path} is empty. Export the table again.")
 
@@ -57,7 +57,7 @@ def text_grid(path: Path, wanted: Sequence[str]) -> Grid:
         # Most programs quote nothing between tabs, so there a stray quotation mark is only text.
         rows_of = partial(rows_of, quoted=False)
     with closing(rows_of()) as rows:
-        _, header_at, header = _find_header(list(islice(rows, _HEADER_WITHIN)), wanted)
+        _, header_at, header = _find_header(_top(rows), wanted)
     return Grid(rows_of, header, header_at, length - header_at, delimiter)
 
 
@@ -70,7 +70,7 @@ def sheet_grid(path: Path, wanted: Sequence[str], sheet: str | None) -> Grid:
             )
         pages = [book[sheet]] if sheet is not None else [p for p in book.worksheets if p.sheet_state == "visible"]
         lengths = {page.title: page.max_row for page in pages}
-        samples = {page.title: list(islice(_page_rows(page), _HEADER_WITHIN)) for page in pages}
+        samples = {page.title: _top(_page_rows(page)) for page in pages}
     headers = {title: _find_header(sample, wanted) for title, sample in samples.items() if sample}
     if not headers:
         raise InputError(f"{path} is empty. Export the table again.")
@@ -86,11 +86,15 @@ def sheet_grid(path: Path, wanted: Sequence[str], sheet: str | None) -> Grid:
     return Grid(partial(_sheet_rows, path, title), header, header_at, lengths[title] and lengths[title] - header_at)
 
 
+def _top(rows: NumberedRows) -> list[tuple[int, Sequence[Any]]]:
+    return list(islice((numbered for numbered in rows if numbered[1]), _HEADER_WITHIN))
+
+
 def _find_header(sample: list[tuple[int, Sequence[Any]]], wanted: Sequence[str]) -> tuple[int, int, Sequence[Any]]:
     """How many wanted names the header has, its number and its cells. Titles above it are mostly empty rows."""
     if not sample:
         return 0, 0, []
-    keys = {tidy(name).casefold() for name in wanted}
+    keys = {name_of(name).casefold() for name in wanted}
     names = [[name for cell in row if (name := name_of(cell).casefold())] for _, row in sample]
     widest = max(map(len, names))
     best = max(range(len(sample)), key=lambda i: (len(keys.intersection(names[i])), 2 * len(names[i]) > widest))
@@ -120,8 +124,8 @@ def _text_rows(path: Path, encoding: str, delimiter: str, *, strict: bool = True
         line = 1
         try:
             for row in reader:
-                if "".join(row).strip():
-                    yield line, row
+                if row:
+                    yield line, row if "".join(row).strip() else ()
                 line = reader.line_num + 1
         except csv.Error as error:
             if strict:
@@ -156,8 +160,7 @@ def _workbook(path: Path) -> Generator[Any, None, None]:
 def _page_rows(page: Any) -> NumberedRows:
     page.reset_dimensions()  # Some programs store a wrong size, which would cut the table short.
     for number, row in enumerate(page.iter_rows(values_only=True), start=1):
-        if any(cell is not None and str(cell).strip() for cell in row):
-            yield number, row
+        yield number, row if any(cell is not None and str(cell).strip() for cell in row) else ()
 
 
 def _sheet_rows(path: Path, title: str) -> NumberedRows:

@@ -53,7 +53,7 @@ def read_table(
 ) -> Source:
     """Every column but the label, the split and those to `ignore` is an input; so is the `group` column."""
     paths = {TRAIN: path, VAL: val_path, TEST: test_path}
-    source = _read(paths, str(label), [], split, group, similar_labels, sheet, decimal)
+    source = _read(paths, label, [], split, group, similar_labels, sheet, decimal)
     rows = source.raw.tables[0]
 
     def named(names: Any) -> list[str]:
@@ -84,7 +84,7 @@ def read_text(
 ) -> Source:
     """The backbone brings the tokenizer, so this source has no encoder of its own."""
     paths = {TRAIN: path, VAL: val_path, TEST: test_path}
-    source = _read(paths, str(label), [str(text)], split, group, similar_labels, sheet, None)
+    source = _read(paths, label, [str(text)], split, group, similar_labels, sheet, None)
     texts = [cell for rows in source.raw.tables for cell in rows.texts(text)]
     if not any(cell.strip() for cell in texts):
         raise InputError(f"{path}: the column {text!r} is empty. Name the column of texts with data.text.")
@@ -108,6 +108,9 @@ def _read(
 ) -> Source:
     if split is not None and (paths[VAL] or paths[TEST]):
         raise InputError("Give the splits either by data.split or by data.val_path and data.test_path, not by both.")
+    if isinstance(label, list):
+        raise InputError(f"data.label names several columns, {label}. Multi-label data is not supported: name one.")
+    label = str(label)
     sheet = None if sheet is None else str(sheet)
     tables = {
         part: _labelled(Table(Path(str(path)).expanduser(), [label, *wanted], sheet=sheet, decimal=decimal), label)

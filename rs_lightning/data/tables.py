@@ -18,8 +18,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rs_lightning.data.cells import decimal_marks, parse_numbers, readings
-from rs_lightning.data.grids import Grid, sheet_grid, text_grid
-from rs_lightning.data.labels import name_of, tidy
+from rs_lightning.data.grids import Grid, NumberedRows, sheet_grid, text_grid
+from rs_lightning.data.labels import name_of
 from rs_lightning.errors import InputError, suggestion
 
 _CHUNK_CELLS = 200_000
@@ -82,6 +82,7 @@ class Table:
 
     def __init__(self, path: Path, wanted: Sequence[str], *, sheet: str | None = None, decimal: str | None = None):
         self.path = path
+        self.gap: str | None = None  # where a row of empty cells was first passed over, with data after it
         try:
             with path.open("rb") as file:
                 magic = file.read(4)
@@ -125,14 +126,25 @@ class Table:
     def _grid_frames(self, grid: Grid, size: int) -> Iterator[pd.DataFrame]:
         width = len(self.columns)
         with closing(grid.rows()) as numbered:
-            # Files that were joined end to end repeat their header.
-            body = ((n, row) for n, row in numbered if n > grid.header_at and (row != grid.header or width == 1))
+            body = self._body(grid, numbered)
             while chunk := list(islice(body, size)):
                 rows = [row if len(row) == width else self._fitted(grid, n, row) for n, row in chunk]
                 dtype = pd.StringDtype("pyarrow") if grid.delimiter else object
                 columns = [pd.Series(cells, dtype=dtype) for cells in zip(*rows, strict=True)]
                 frame = pd.DataFrame(dict(zip(self.columns, columns, strict=True)))
                 yield frame.set_axis([n for n, _ in chunk])
+
+    def _body(self, grid: Grid, numbered: NumberedRows) -> NumberedRows:
+        empty = None
+        for number, row in numbered:
+            # Files that were joined end to end repeat their header.
+            if number <= grid.header_at or (row == grid.header and len(row) > 1):
+                continue
+            if not row:
+                empty = empty or f"{self._unit} {number}"
+                continue
+            self.gap = empty
+            yield number, row
 
     def _fitted(self, grid: Grid, number: int, row: Sequence[Any]) -> Sequence[Any]:
         """A row at the header's width. A sheet stores no empty cells at a row's end, and may have notes beside it."""
@@ -165,7 +177,7 @@ class Table:
 
 def find_column(name: object, columns: Sequence[str], origin: str) -> str:
     """The column with this name; failing that, the only one that has it in another case."""
-    wanted = tidy(str(name))
+    wanted = name_of(name)
     matches = [wanted] if wanted in columns else [c for c in columns if c.casefold() == wanted.casefold()]
     if len(matches) != 1:
         shown = ", ".join(column[:40] for column in columns[:30]) + (", ..." if len(columns) > 30 else "")

@@ -93,7 +93,8 @@ class _Store:
         body = self.body.to(self.device).eval()
         done: dict[bytes, Tensor] = {}
         unsaved: dict[bytes, Tensor] = {}
-        with torch.no_grad(), progress(f"Features of the {name} split", len(missing)) as advance:
+        exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)  # as in prediction
+        with torch.no_grad(), exact, progress(f"Features of the {name} split", len(missing)) as advance:
             for indices, batch in zip(batches, loader, strict=True):
                 inputs = self.encoder.scale(batch.to(self.device))
                 inputs = inputs.to(memory_format=torch.channels_last) if inputs.ndim == 4 else inputs

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -14,7 +13,6 @@ from rs_lightning.core.heads import under_prior
 from rs_lightning.core.mix import add_per_class, as_shares
 from rs_lightning.core.shift import LabelShift
 from rs_lightning.core.shift_estimate import ShiftEstimate
-from rs_lightning.data.array_encoder import ArrayEncoder
 from rs_lightning.data.text_encoder import PADDING, TextEncoder
 from rs_lightning.errors import InputError, suggestion
 from rs_lightning.runs.priors import sample_rows, shares_by_name
@@ -50,7 +48,7 @@ class Inference:
                 shape = f", of shape {('N', *self.model.input_shape)}" if self.model.input_shape else ""
                 raise InputError(f"This model takes tensors as its DataModule gave them{shape}: {error}") from error
         else:
-            rows = encoder.encode(_checked_array(raw) if isinstance(encoder, ArrayEncoder) else raw)
+            rows = encoder.encode(raw)
             order, size = torch.arange(len(rows)), self.batch_size
             if isinstance(encoder, TextEncoder):  # Texts of like length share a batch, to save padding.
                 order, size = (rows != PADDING).sum(1).argsort(stable=True), _SMALLEST_BATCH
@@ -91,7 +89,8 @@ class Inference:
         return self.model.shift
 
     def _forward(self, batch: Any) -> Tensor:
-        logits = backbone_logits(self.model.backbone, batch).cpu()
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):  # as the run was scored
+            logits = backbone_logits(self.model.backbone, batch).cpu()
         return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
     def _tensor_batches(self, raw: Any) -> Iterator[Any]:
@@ -104,11 +103,3 @@ class Inference:
             batch = {key: value[start : start + self.batch_size] for key, value in tensors.items()}
             batch = {key: v.to(self.device, dtype if v.is_floating_point() else v.dtype) for key, v in batch.items()}
             yield batch if isinstance(raw, Mapping) else tuple(batch.values())
-
-
-def _checked_array(raw: np.ndarray) -> np.ndarray:
-    if raw.dtype.kind not in "biuf":
-        raise InputError(f"The model takes an array of numbers, got {raw.dtype}.")
-    if not np.isfinite(raw).all():
-        raise InputError("An input is NaN or infinite, and a model trained on arrays cannot take that. Fill it in.")
-    return raw[:, None] if raw.ndim == 1 else raw

@@ -1,6 +1,7 @@
 """Whatever a user gives a model to predict on, cut into chunks so that memory does not grow with its size."""
 
 import math
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ from rs_lightning.data.array_encoder import ArrayEncoder
 from rs_lightning.data.image_encoder import ImageEncoder
 from rs_lightning.data.image_files import SUFFIXES, find_images
 from rs_lightning.data.table_encoder import TableEncoder, as_rows
-from rs_lightning.data.tables import Rows, Table
+from rs_lightning.data.tables import Table
 from rs_lightning.data.text_encoder import TextEncoder
 from rs_lightning.errors import InputError
 
@@ -61,8 +62,9 @@ def open_inputs(x: Any, encoder: Any) -> Inputs:
         return _sliced(x if isinstance(x, np.ndarray) else list(x), _SLOW_CHUNK)
     if isinstance(encoder, ArrayEncoder):
         x = x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x)
-        if x.ndim == 0:
-            raise InputError(f"The model takes an array of shape {('N', *encoder.shape)}, got {x!r}.")
+        if x.ndim == 0 or x.dtype.kind not in "biuf":
+            raise InputError(f"The model takes numbers of shape {('N', *encoder.shape)}, got {x.dtype} {x.shape}.")
+        x = _checked(x, "The input", 0)
         return _sliced(x, max(_CHUNK_VALUES // math.prod(encoder.shape), 1))
     return Inputs(iter([Chunk(x)]), None)
 
@@ -83,8 +85,8 @@ def open_file(
         if path.is_dir() or suffix in (".npy", ".npz", *SUFFIXES):
             raise InputError(f"This model takes a table, and {path} is none. Give a CSV, TSV, xlsx or Parquet file.")
         table = Table(path, [*encoder.names, *keep], sheet=sheet, decimal=decimal)
-        chunks = table.chunks(_SLOW_CHUNK if isinstance(encoder, TextEncoder) else None)
-        return Inputs((Chunk(rows, _kept(rows, keep)) for rows in chunks), table.length)
+        size = _SLOW_CHUNK if isinstance(encoder, TextEncoder) else None
+        return Inputs(_table_chunks(table, size, keep), table.length)
     if keep:
         raise InputError("--keep copies a table's columns, and this model takes no table. Leave it out.")
     if suffix in (".npy", ".npz"):
@@ -104,8 +106,14 @@ def _sliced(raw: Any, size: int) -> Inputs:
     return Inputs((Chunk(raw[start : start + size]) for start in range(0, len(raw), size)), len(raw))
 
 
-def _kept(rows: Rows, keep: Sequence[str]) -> dict[str, list[str]]:
-    return {str(rows.cells(name).name): rows.texts(name) for name in keep}
+def _table_chunks(table: Table, size: int | None, keep: Sequence[str]) -> Iterator[Chunk]:
+    for rows in table.chunks(size):
+        yield Chunk(rows, {str(rows.cells(name).name): rows.texts(name) for name in keep})
+    if table.gap:
+        warnings.warn(
+            f"{table.path}, {table.gap}: a row of empty cells gets no prediction, so later rows move up in the output.",
+            stacklevel=2,
+        )
 
 
 def _name(file: Path, root: Path) -> str:
@@ -120,7 +128,15 @@ def _array_chunks(path: Path, name: str | None) -> Iterator[Chunk]:
         for start in range(0, shape[0], size):
             count = min(size, shape[0] - start)
             values = np.frombuffer(file.read(count * width * dtype.itemsize), dtype)
-            yield Chunk(values.reshape((count, *shape[1:]), order="F" if by_column else "C").copy())
+            values = values.reshape((count, *shape[1:]), order="F" if by_column else "C")
+            yield Chunk(_checked(values.astype(dtype.newbyteorder("=")), path, start))
+
+
+def _checked(values: np.ndarray, origin: object, first_row: int) -> np.ndarray:
+    if not np.isfinite(values).all():
+        row = first_row + np.argwhere(~np.isfinite(values))[0][0]
+        raise InputError(f"{origin}, row {row}: a value is NaN or infinite, which this model cannot take. Fill it in.")
+    return values[:, None] if values.ndim == 1 else values
 
 
 @contextmanager

@@ -69,6 +69,8 @@ class SavedModel:
             raise InputError(f"Cannot read {folder / _WEIGHTS}: {error.strerror}. Copy the whole folder.") from error
         if hashlib.sha256(weights).hexdigest() != saved.get("weights_sha256"):
             raise InputError(f"{folder / _WEIGHTS} is truncated, or belongs to another model. Copy the folder again.")
+        if not trust_code and _downloads([saved.get("backbone"), saved.get("head")]):
+            raise InputError(f"{folder / _DESCRIPTION} was edited to fetch a model. If you trust it, pass trust_code.")
         try:
             model = cls(
                 [str(name) for name in saved["classes"]],
@@ -92,6 +94,16 @@ class SavedModel:
 
     def _modules(self) -> nn.Module:
         return nn.ModuleDict({"backbone": self.backbone, "head": self.head})
+
+
+def _downloads(config: Any) -> bool:
+    """Without its `architecture`, a pretrained backbone would load whatever its `model` names."""
+    if isinstance(config, list):
+        return any(map(_downloads, config))
+    if not isinstance(config, dict):
+        return False
+    pretrained = str(config.get("_target_")).endswith((".HuggingFace", ".Timm", ".Torchvision"))
+    return (pretrained and not isinstance(config.get("architecture"), dict)) or _downloads(list(config.values()))
 
 
 def find_model(directory: Path) -> Path:

@@ -43,7 +43,7 @@ def trial(data, validation_rows, new_rows, rng):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--trials", type=int, default=15, help="per seed")
+    arguments.add_argument("--trials", type=int, default=10, help="per seed")
     args = arguments.parse_args()
     rows = []
     for name, model in MODELS:

@@ -109,14 +109,17 @@ class LabelShift:
         if len(scores) == 0:
             raise InputError("There are no rows to estimate a mix from.")
         trained = self._trained[self._trained > 0].to(scores)
-        found = estimate_prior(calibration.log_likelihood(scores), start=trained)
+        logs = calibration.log_likelihood(scores)
+        found = estimate_prior(logs, start=trained)
+        mix = estimate_prior(logs, smoothing=shift_noise.pseudo_counts(len(logs), calibration), start=trained).prior
         errors = shift_noise.standard_errors(scores, calibration, found.prior)
         low, high = shift_noise.intervals(found.prior, errors, confidence)
         trained_rows = max(float(calibration.counts.sum()), 1) if self._trained_is_counted else math.inf
         p_value, signal = shift_noise.evidence(scores, calibration, found.prior, trained, trained_rows)
         shifted = p_value < 1 - confidence
-        applied = trained.lerp(found.prior, signal if shifted else 0.0)
-        prior, lows, highs, used = self._widen(torch.stack([found.prior, low, high, applied]), 0.0).cpu().numpy()
+        applied = trained.lerp(mix, signal if shifted else 0.0)
+        mixes = torch.stack([mix, low.minimum(mix), high.maximum(mix), applied])
+        prior, lows, highs, used = self._widen(mixes, 0.0).cpu().numpy()
         return ShiftEstimate(
             classes=list(self.classes),
             trained=self.trained,

@@ -12,12 +12,23 @@ from rs_lightning.core.solver import estimate_prior
 _MISFIT_PART = 0.6
 
 
+def _one_row_of_each(rows: int, calibration: Calibration) -> float:
+    """The number of new rows that weigh as much as one new row and one validation row together."""
+    return 1 + rows / max(float(calibration.counts.sum()), len(calibration.counts))
+
+
+def pseudo_counts(rows: int, calibration: Calibration) -> Tensor:
+    """Keep a class with few validation rows from being estimated at zero, for at most 5% of the rows in all."""
+    most = min(_one_row_of_each(rows, calibration), 0.05 * rows / len(calibration.counts))
+    return most * 10 / (10 + calibration.counts)
+
+
 def standard_errors(scores: Tensor, calibration: Calibration, estimate: Tensor) -> Tensor:
     """Each share's standard error: both samples' noise, by the delta method, and the calibration's misfit."""
     rows, classes = scores.shape
     validation_rows = max(float(calibration.counts.sum()), 1)
     # On the boundary a share has no derivative, so expand about a mix held inside by one row of either sample.
-    pseudo_count = 1 + rows / max(validation_rows, classes)
+    pseudo_count = _one_row_of_each(rows, calibration)
     logs = calibration.log_likelihood(scores)
     mix = estimate_prior(logs, smoothing=pseudo_count).prior
     total = rows + classes * pseudo_count

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import uuid
@@ -50,6 +51,12 @@ def finish(process, status=0):
     assert process.returncode == status, output
     assert not [path for path in Path("/proc").glob("[0-9]*/environ") if process.mark.encode() in _read(path)]
     return output
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
 
 
 def _read(path):

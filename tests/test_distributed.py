@@ -3,11 +3,11 @@
 import math
 import multiprocessing
 import os
-import socket
 
 import pytest
 import torch
 import torch.distributed as dist
+from commanding import free_port
 from fitting import COUNTS, LR, assert_state, classifier, loader, network, plain_fit, problem, trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import FSDPStrategy
@@ -25,16 +25,14 @@ multiprocessing.set_forkserver_preload(["rs_lightning.training.classifier", "tor
 
 
 def as_rank(rank, function, port, ranks, arguments):
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), LOCAL_RANK=str(rank), NODE_RANK="0")
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=port, LOCAL_RANK=str(rank), NODE_RANK="0")
     function(rank, *arguments)
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
 def on_ranks(function, *arguments, ranks=2):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     torch.multiprocessing.start_processes(as_rank, (function, port, ranks, arguments), ranks, start_method="forkserver")
 
 

@@ -1,10 +1,9 @@
 """The command with real ranks over gloo."""
 
 import json
-import socket
 
 import pytest
-from commanding import TROUBLED, TWO_RANKS, finish, last_state, result, start, train, wandb_records
+from commanding import TROUBLED, TWO_RANKS, finish, free_port, last_state, result, start, train, wandb_records
 from torch.testing import assert_close
 
 from rs_lightning import Classifier
@@ -23,12 +22,6 @@ def assert_same_run(directory, alone):
     assert_close(last_state(directory), last_state(alone), rtol=0, atol=1e-5)
     for split in ("val", "test"):
         assert result(directory)[split]["uniform"]["confusion"] == result(alone)[split]["uniform"]["confusion"]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
 
 
 def test_a_sweep_over_two_ranks_survives_a_failing_rank(alone, tmp_path):

@@ -19,6 +19,7 @@ class Head(nn.Module):
 
     _version = 1
 
+    num_classes: int
     prior: Tensor
     seen: Tensor  # 1 for a class that may have training examples, 0 for one known to have none
 

@@ -81,7 +81,7 @@ class ResponsibleHead(Head):
             self.float()
 
         dtype = torch.promote_types(logits.dtype, self.prior.dtype)
-        start = _copy_for_this_batch(self.prior, dtype)
+        start: Array = _copy_for_this_batch(self.prior, dtype)
         if self.iterations != math.inf and suits_numpy(logits):
             start = start.numpy()
         with plain_arithmetic(start):

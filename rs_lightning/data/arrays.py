@@ -74,7 +74,7 @@ def check_numbers(array: np.ndarray, origin: str) -> None:
 
 def _find_keys(arrays: dict[str, np.ndarray], path: str) -> dict[int, tuple[str, str]]:
     actual = {key.lower(): key for key in arrays}
-    found = {}
+    found: dict[int, tuple[str, str]] = {}
     for part, pairs in _KEYS.items():
         for x, y in pairs:
             if x in actual and y in actual:

@@ -1,7 +1,7 @@
 """The final evaluation, and the content of result.json."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -55,7 +55,7 @@ def _limited(loader: Any, limit: float | None) -> Iterable[Any]:
     return islice(loader, limit if isinstance(limit, int) else math.ceil(limit * len(loader)))
 
 
-def _by_shots(recall: Tensor, train_counts: list[int]) -> Mapping[str, Tensor]:
+def _by_shots(recall: Tensor, train_counts: list[int]) -> dict[str, Tensor]:
     counts, recall = torch.tensor(train_counts), recall.reshape(-1)
     return {f"{name}_shot_recall": recall[(counts >= a) & (counts <= b)].nanmean() for name, (a, b) in _SHOTS.items()}
 

@@ -49,7 +49,8 @@ def log_result(run: Any, result: Mapping[str, Any], plots: Mapping[str, Path]) -
 def _start(job: Job) -> Any:
     import wandb
 
-    options = {"name": job.name, "group": job.sweep, "id": job.run_id, "dir": job.directory, "config": job.config}
+    options: dict[str, Any] = {"name": job.name, "group": job.sweep, "id": job.run_id}
+    options |= {"dir": job.directory, "config": job.config}
     options |= {key: value for key, value in job.config["logger"].items() if key != "name" and value is not None}
     settings = wandb.Settings(init_timeout=_SECONDS_TO_CONNECT, quiet=True, console="off")
     mode = options.pop("mode", None) or os.environ.get("WANDB_MODE", "online")

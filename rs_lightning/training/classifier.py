@@ -44,7 +44,7 @@ class Classifier(LightningModule):
     def __init__(
         self,
         backbone: nn.Module,
-        head: nn.Module,
+        head: Any,
         *,
         classes: Sequence[str] | None = None,
         optimizer: Callable[..., Optimizer] = torch.optim.Adam,
@@ -61,7 +61,7 @@ class Classifier(LightningModule):
         if not 0 <= label_smoothing < 1:
             raise InputError(f"label_smoothing must be from 0 to below 1, got {label_smoothing}.")
         self.backbone = backbone
-        self.head: Any = head
+        self.head = head
         count = len(self.head.prior)
         self.classes = [str(name) for name in (range(count) if classes is None else classes)]
         if len(self.classes) != count or len(set(self.classes)) != count:

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +20,7 @@ import numpy as np
 import torch
 
 from rs_lightning import estimate_prior
+from rs_lightning.core.likelihood import Likelihood
 
 PROBLEMS = [(100_000, 10, 1.0), (100_000, 10, 0.3), (20_000, 100, 1.5), (10_000, 1000, 2.5)]
 MIXSQP = """
@@ -50,9 +52,10 @@ def timed(logs, repeats=1, **options):
     return min(seconds), result
 
 
-def seconds_per_pass(logs, repeats=1):
-    short, long = (timed(logs, repeats, method="em", tol=0, max_steps=steps)[0] for steps in (2, 12))
-    return (long - short) / 10
+def seconds_per_pass(logs):
+    uniform = logs.new_ones(logs.shape[1], dtype=torch.float64)
+    likelihood = Likelihood(logs, None, 0 * uniform)
+    return min(timeit.repeat(lambda: likelihood.at(uniform), number=1, repeat=5))
 
 
 def gap(logs, prior):
@@ -67,7 +70,7 @@ def cell(seconds, ours, finished=True):
 
 
 def plain_em(logs, ours, limit):
-    seconds, result = timed(logs, method="em", max_steps=int(limit / seconds_per_pass(logs, 3)))
+    seconds, result = timed(logs, method="em", max_steps=int(limit / seconds_per_pass(logs)))
     return cell(seconds, ours, result.converged)
 
 
@@ -112,7 +115,7 @@ def speed(args):
     print_header("N, K, s", "Default", "`newton`", "`em`", "mixsqp (gap)", "QuaPy's `EMQ.EM` (gap)")
     for rows, classes, strength in PROBLEMS:
         logs = problem(rows, classes, strength, args.device)
-        (ours, result), (newton, other) = timed(logs, 3), timed(logs, 1 if classes > 100 else 3, method="newton")
+        (ours, result), (newton, other) = timed(logs, 5), timed(logs, 1 if classes > 100 else 5, method="newton")
         assert result.converged
         assert other.converged
         limit = max(args.limit, 25 * ours)

@@ -77,6 +77,14 @@ def test_hugging_face_text_is_cut_to_fit_and_ignores_padding(tmp_path):
         backbone.fit_encoder(PIXELS)
 
 
+def test_a_folder_without_its_tokenizer_is_refused(tmp_path):
+    backbone = HuggingFace(tiny_bert(tmp_path), 3)
+    for file in tmp_path.glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(InputError, match="tokenizer"):
+        backbone.fit_encoder(Texts("text", np.array(["good"])))
+
+
 def test_a_saved_architecture_cannot_ask_for_code(tmp_path):
     backbone = HuggingFace(tiny_bert(tmp_path), 3)
     backbone.architecture["config"] |= {"attn_implementation": str(tmp_path), "auto_map": {"AutoModel": "own.Model"}}

@@ -4,4 +4,4 @@ model: sentence-transformers/all-MiniLM-L6-v2 # a text or image model, or a fold
 max_length: 256 # tokens
 image_size: null # the model's own
 frozen: true # false trains the whole network, which wants a lower lr
-l2: 0.003 # on the last layer
+l2: 0.001 # on the last layer

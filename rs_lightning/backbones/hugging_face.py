@@ -34,7 +34,7 @@ class HuggingFace(Transfer):
         max_length: int = 256,
         image_size: int | None = None,
         frozen: bool = True,
-        l2: float = 3e-3,
+        l2: float = 1e-3,
         architecture: dict[str, Any] | None = None,
     ) -> None:
         transformers = require("transformers", "transformers")
@@ -68,6 +68,9 @@ class HuggingFace(Transfer):
                 self._model, trust_remote_code=False
             )
             saved = tokenizer.backend_tokenizer.to_str()
+        # Where the tokenizer's files are missing, transformers makes one that knows no words.
+        if len(tokenizer) < self.architecture["config"].get("vocab_size", 0) / 2:
+            raise InputError(f"{self._model} has no tokenizer that fits it. Save the tokenizer beside the model.")
         positions = self.architecture["config"].get("max_position_embeddings") or self._max_length
         return TextEncoder(raw.column, min(self._max_length, tokenizer.model_max_length, positions), saved)
 

@@ -1,5 +1,6 @@
 """Preprocessing for text: a pretrained model's own tokenizer."""
 
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -54,10 +55,15 @@ class TextEncoder:
             raise InputError(f"The model takes a list of strings, or a table with the column {self.column!r}.")
         ids = np.full((len(texts), self.max_length), PADDING, dtype=np.int32)
         for start in range(0, len(texts), 1024):
-            batch = [text.replace("\r\n", "\n").strip() for text in texts[start : start + 1024]]
+            batch = [_as_typed(text) for text in texts[start : start + 1024]]
             for row, tokens in enumerate(self._tokenizer.encode_batch(batch), start):
                 ids[row, : len(tokens)] = tokens.ids
         return torch.from_numpy(ids)
 
     def scale(self, batch: Tensor) -> Tensor:
         return batch.long()
+
+
+def _as_typed(text: str) -> str:
+    """Without what depends on the program that saved it, which some tokenizers would tell apart."""
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\xa0", " ").strip()

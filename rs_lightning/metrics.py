@@ -1,6 +1,6 @@
 """Per-class and overall metrics in one torchmetrics object."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -42,7 +42,7 @@ class ClassMetrics(Metric):
 
     def __init__(self, classes: int | Sequence[str], *, ignore_index: int = -100, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.classes = [str(name) for name in (range(classes) if isinstance(classes, int) else classes)]
+        self.classes = [str(name) for name in (classes if isinstance(classes, Iterable) else range(classes))]
         self.ignore_index = ignore_index
         count = len(self.classes)
         for name, shape in (("confusion", (count, count)), ("nll", ()), ("overconfidence", (_BINS,)), ("invalid", ())):
@@ -52,12 +52,15 @@ class ClassMetrics(Metric):
         count = len(self.classes)
         if logits.ndim < 2 or logits.shape[1] != count:
             raise InputError(f"Expected logits of shape (N, {count}, ...), got {tuple(logits.shape)}.")
+        keep = counted_samples(logits, target, self.ignore_index)
+        if mask is not None and (mask.dtype != torch.bool or mask.shape != keep.shape):
+            raise InputError(
+                f"mask must be boolean, of shape {tuple(keep.shape)}. Got {mask.dtype}, {tuple(mask.shape)}."
+            )
+        keep = (keep if mask is None else keep & mask).reshape(-1)
         log_probabilities = logits.movedim(1, -1).reshape(-1, count).float().log_softmax(1)
         soft = target.movedim(1, -1).reshape(-1, count) if target.is_floating_point() else None
         labels = target.reshape(-1).long() if soft is None else soft.argmax(1)
-        keep = labels != self.ignore_index
-        if mask is not None:
-            keep = keep & mask.reshape(-1)
         log_probabilities, labels = log_probabilities[keep], labels[keep]
         if (outside := labels[(labels < 0) | (labels >= count)]).numel():
             raise InputError(
@@ -103,6 +106,17 @@ class ClassMetrics(Metric):
             for name in PER_CLASS:
                 flat |= {f"{name}/{c}": float(v) for c, v in zip(self.classes, scores[name].reshape(-1), strict=True)}
         return flat
+
+
+def counted_samples(logits: Tensor, target: Tensor, ignore_index: int) -> Tensor:
+    """The mask of samples with a label. A soft label of all zeros is no label."""
+    soft = target.is_floating_point()
+    if target.shape != (logits.shape if soft else logits.shape[:1] + logits.shape[2:]):
+        raise InputError(
+            f"Labels of type {target.dtype} and shape {tuple(target.shape)} do not fit logits of shape "
+            f"{tuple(logits.shape)}. Give integer class indices without the class dimension, or probabilities with it."
+        )
+    return target.sum(1) > 0 if soft else target != ignore_index
 
 
 def _fixed_point(values: Tensor) -> Tensor:

@@ -87,7 +87,30 @@ def test_a_model_in_eval_mode_trains_but_a_frozen_layer_stays_frozen():
     assert_state(model, plain_fit(loader())[-1])
     norm = nn.BatchNorm1d(4).eval()
     trainer().fit(classifier(nn.Sequential(norm, network())), loader())
-    assert norm.num_batches_tracked == 0
+    frozen, live = nn.Sequential(nn.BatchNorm1d(4)).requires_grad_(False), nn.Sequential(nn.BatchNorm1d(4))
+    trainer().fit(classifier(nn.Sequential(frozen, live, network()).eval()), loader())
+    assert [layer.num_batches_tracked for layer in (norm, frozen[0], live[0])] == [0, 0, 8]
+
+
+def test_smoothing_that_outweighs_a_class_warns():
+    with pytest.warns(UserWarning, match="rarest class"):
+        trainer().fit(classifier(label_smoothing=0.3), loader())
+
+
+def test_a_subclass_loads_with_its_own_arguments(tmp_path):
+    class Tempered(Classifier):
+        def __init__(self, temperature=1.0, **options):
+            super().__init__(nn.Linear(4, 3), ResponsibleHead(3), **options)
+            self.save_hyperparameters()
+
+        def logits(self, inputs):
+            return super().logits(inputs) / self.hparams.temperature
+
+    (fit := trainer()).fit(model := Tempered(5.0, lr=0.1), loader())
+    fit.save_checkpoint(tmp_path / "model.ckpt")
+    assert_close(
+        Tempered.load_from_checkpoint(tmp_path / "model.ckpt").eval()(problem()[0]), model.eval()(problem()[0])
+    )
 
 
 @pytest.mark.parametrize("labels", [torch.tensor([0, 1]), torch.eye(3)[:2]])

@@ -1,6 +1,7 @@
 import copy
 import math
 
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -170,6 +171,10 @@ def test_a_class_absent_from_training_never_wins(make):
         assert head.for_prior(torch.tensor([[0.0, 0, 0, 1e4]]), prior).softmax(1)[0, 3] == 0
 
 
+def test_counts_by_label():
+    assert EmpiricalHead(3, prior={2: 3, 0: 1}).prior.tolist() == [0.25, 0, 0.75]
+
+
 def test_a_uniform_start_still_knows_absent_classes():
     head = ResponsibleHead(3, prior=[9, 1, 0], init="uniform")
     assert_close(head.prior, torch.tensor([0.5, 0.5, 0]))
@@ -211,6 +216,7 @@ def test_masked_samples_may_hold_anything(padding):
         (lambda: ResponsibleHead(0), "num_classes"),
         (lambda: EmpiricalHead(4, prior=[1, 2]), "bincount"),
         (lambda: EmpiricalHead(2, prior=[1, -2]), "negative"),
+        (lambda: EmpiricalHead(2, prior=pd.Series([0, 1, 1]).value_counts()), "sort_index"),
         (lambda: EmpiricalHead(2, prior=None), "counts"),
         (lambda: SoftmaxHead(4).for_prior(torch.zeros(1, 4), "uniform"), "prior=training_label_counts"),
         (lambda: ResponsibleHead(4).for_prior(torch.zeros(1, 4), "even"), "uniform"),

@@ -70,3 +70,8 @@ def test_nan_logits_show_in_the_nll():
 def test_a_label_out_of_range_is_named():
     with pytest.raises(ValueError, match=r"got 255.*ignore_index"):
         ClassMetrics(2).update(torch.zeros(1, 2), torch.tensor([255]))
+
+
+def test_an_integer_mask_is_refused():
+    with pytest.raises(ValueError, match="boolean"):
+        ClassMetrics(np.int64(2)).update(torch.zeros(3, 2), torch.zeros(3).long(), torch.ones(3).long())

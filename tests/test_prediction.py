@@ -1,6 +1,7 @@
 """Predictor and rs-predict, on a table."""
 
 import csv
+import dataclasses
 import json
 import shutil
 import subprocess
@@ -126,6 +127,13 @@ def test_estimating_the_mix(run, new, capsys):
     np.testing.assert_allclose(found.iloc[:, 2:], expected, atol=1e-4)
     assert found.id.tolist() == list(range(len(SHIFTED)))
     assert "The shift exceeds noise" in capsys.readouterr().out
+
+
+def test_an_estimate_that_calls_for_no_change_makes_none(model):
+    predictor = Predictor.load(model)
+    estimate = dataclasses.replace(predictor.estimate(TEST), unchanged=True)
+    expected = predictor.predict_proba(TEST, prior=estimate.trained)
+    np.testing.assert_allclose(predictor.predict_proba(TEST, prior=estimate), expected, atol=1e-6)
 
 
 def test_the_sample_for_an_estimate_is_bounded_fair_and_independent_of_chunks(monkeypatch):

@@ -1,10 +1,14 @@
 import json
+import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
 from commanding import TROUBLED, finish, result, start, train, wandb_records
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from rs_lightning import summarize_sweep
+from rs_lightning.commands.sweep import override
 
 
 def runs(sweep):
@@ -31,6 +35,20 @@ def test_a_failed_job_is_listed_and_stops_no_other(tmp_path):
     assert [result(run)["config"]["imbalance"] for run in runs(tmp_path)] == [2]
     with pytest.warns(UserWarning, match="imbalance5000"):
         summarize_sweep(tmp_path)
+
+
+def test_a_corrected_plan_replaces_the_earlier_one(tmp_path):
+    with pytest.raises(SystemExit, match="empiricl"):
+        train(tmp_path, "-m", "head=softmax,empiricl")
+    with pytest.raises(SystemExit, match="1 failed"):
+        train(tmp_path, "-m", "head=glob(so*)", "C=-1,1")
+    assert statuses(tmp_path) == ["done", "failed"]
+
+
+@pytest.mark.parametrize("name", ["plain/run-1", "sw (é), 'x'", 'a"b$c'])
+def test_the_hint_for_resuming_can_be_typed(name):
+    (word,) = shlex.split(override("hydra.run.dir", Path(name)))
+    assert OverridesParser.create().parse_override(word).value() == name
 
 
 def test_starting_again_skips_resumes_and_never_borrows(tmp_path, monkeypatch, capsys):

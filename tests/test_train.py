@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from filelock import FileLock
 from hydra import compose, initialize_config_dir
 from lightning.pytorch import Trainer
 from PIL import Image
+from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from rs_lightning import Classifier
@@ -23,6 +25,11 @@ from rs_lightning.targets import locate, parameters
 
 def options(group):
     return sorted(path.stem for path in (CONF / group).glob("*.yaml") if path.stem != "custom")
+
+
+def validated(directory):
+    rows = csv.DictReader((directory / "logs/version_0/metrics.csv").read_text().splitlines())
+    return [float(value) for row in rows if (value := row["val/uniform/balanced_accuracy"])]
 
 
 def test_the_default_run_nears_bayes_and_explains_itself(tmp_path, capsys):
@@ -40,10 +47,8 @@ def test_the_default_run_nears_bayes_and_explains_itself(tmp_path, capsys):
     assert f"{outcome['test']['uniform']['recall'][1]:.3f}" in shown
     assert shown.rstrip().endswith(str(tmp_path))
 
-    rows = csv.DictReader((tmp_path / "logs/version_0/metrics.csv").read_text().splitlines())
-    validated = [float(value) for row in rows if (value := row["val/uniform/balanced_accuracy"])]
-    assert validated[outcome["tested_epoch"] - 1] == max(validated)
-    assert outcome["val"]["uniform"]["balanced_accuracy"] == pytest.approx(max(validated))
+    assert validated(tmp_path)[outcome["tested_epoch"] - 1] == max(validated(tmp_path))
+    assert outcome["val"]["uniform"]["balanced_accuracy"] == pytest.approx(max(validated(tmp_path)))
     best = Classifier.load_from_checkpoint(tmp_path / "checkpoints/best.ckpt")
     assert best.head.prior.tolist() == outcome["prior"]
 
@@ -107,6 +112,10 @@ LINEAR = ["backbone._target_=torch.nn.Linear", "+backbone.out_features=7"]
         (["seed=0,1"], "multirun"),
         (["monitor=test/uniform/accuracy"], "a validation metric"),
         (["data=arrays"], "needs data.path="),
+        (["data.path=claims.csv"], "a setting of data=arrays, .*data=table"),
+        (["trainer.limit_test_batches=0"], "cannot be 0"),
+        (["data.train_size=null"], "draws its points"),
+        (["scheduler._target_=torch.optim.lr_scheduler.CosineAnnealingLR"], r"Add \+scheduler.T_max"),
         (["data.flip=true"], "this data has none"),
         (["backbone=cnn"], "takes images"),
         (LINEAR, "gives 7 outputs per example, but the data has 5 classes"),
@@ -115,10 +124,11 @@ LINEAR = ["backbone._target_=torch.nn.Linear", "+backbone.out_features=7"]
         (["+backbone.hiden=[3]"], "Did you mean 'hidden'"),
     ],
 )
-def test_a_mistake_gets_one_message_and_leaves_nothing(overrides, message, tmp_path):
+def test_a_mistake_gets_one_message_and_leaves_nothing(overrides, message, tmp_path, capsys):
     with pytest.raises(SystemExit, match=message) as stopped:
         train(tmp_path / "run", *overrides)
     assert "Traceback" not in stopped.value.code
+    assert capsys.readouterr().err == ""
     assert not list(tmp_path.iterdir())
 
 
@@ -149,11 +159,12 @@ def test_no_run_overwrites_another(tmp_path, capsys):
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("[a-z]*.*")} == before
 
 
-def test_a_users_own_files_are_not_overwritten(tmp_path):
-    (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(SystemExit, match=r"already holds config\.yaml"):
+@pytest.mark.parametrize("name", ["config.yaml", "error.txt", ".video.mkv.part"])
+def test_a_users_own_files_are_kept(name, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with nullcontext() if "video" in name else pytest.raises(SystemExit, match=f"already holds {name}"):
         train(tmp_path)
-    assert (tmp_path / "config.yaml").read_text() == "mine"
+    assert (tmp_path / name).read_text() == "mine"
 
 
 PLATEAU = ["scheduler._target_=torch.optim.lr_scheduler.ReduceLROnPlateau", "+scheduler.patience=0"]
@@ -208,10 +219,25 @@ def test_a_damaged_result_is_made_again(tmp_path):
 def test_a_users_own_data_module_and_configs(tmp_path):
     (tmp_path / "conf/data").mkdir(parents=True)
     (tmp_path / "conf/data/mine.yaml").write_text("_target_: troubles.Own\n")
-    main([*arguments(tmp_path / "run", "data=mine", "plots=true"), "--config-dir", str(tmp_path / "conf")])
+    main([*arguments(tmp_path / "run", "data=mine", "plots=true", "lr=0.1"), "--config-dir", str(tmp_path / "conf")])
     outcome = result(tmp_path / "run")
     assert outcome["classes"] == ["ok", "odd", "fraud"]
     assert (sum(outcome["train_counts"]), sum(outcome["test"]["trained"]["support"])) == (120, 51)
+    assert outcome["val"]["uniform"]["balanced_accuracy"] == pytest.approx(max(validated(tmp_path / "run")))
+
+
+@pytest.mark.parametrize("kind", ["EMAWeightAveraging,decay:0.9", "StochasticWeightAveraging,swa_lrs:0.01"])
+def test_averaged_weights_are_the_ones_tested(kind, tmp_path):
+    averaged = train(
+        tmp_path / "a", f"trainer.callbacks=[{{_target_:lightning.pytorch.callbacks.{kind}}}]", "epochs=10"
+    )
+    state = load_file(tmp_path / "a/model/weights.safetensors")
+    raw = torch.load(tmp_path / "a/checkpoints/last.ckpt", weights_only=True)
+    if "EMA" in kind:
+        assert averaged["val"]["uniform"]["balanced_accuracy"] == pytest.approx(max(validated(tmp_path / "a")))
+    else:
+        average = raw["callbacks"]["StochasticWeightAveraging"]["average_model_state"]
+        assert_close(state["backbone.1.weight"], average["backbone.1.weight"])
 
 
 def test_wandb_without_a_login_runs_offline(tmp_path, monkeypatch, capsys):

@@ -36,8 +36,20 @@ class Own(LightningDataModule):
         super().__init__()
         self.batch_size = batch_size
 
+    def setup(self, stage):
+        self.sets = [TensorDataset(-x, y) for x, y in (problem(120), problem(51))]
+
+    def teardown(self, stage):
+        del self.sets
+
+    def on_after_batch_transfer(self, batch, index):
+        return -batch[0], batch[1]
+
     def train_dataloader(self):
-        return DataLoader(TensorDataset(*problem(120)), self.batch_size, shuffle=True)
+        return DataLoader(self.sets[0], self.batch_size * self.trainer.world_size, shuffle=True)
+
+    def val_dataloader(self):
+        return {"first": DataLoader(self.sets[0], self.batch_size), "second": self.test_dataloader()}
 
     def test_dataloader(self):
-        return DataLoader(TensorDataset(*problem(51)), self.batch_size)
+        return DataLoader(self.sets[1], self.batch_size)

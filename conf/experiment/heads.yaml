@@ -5,11 +5,13 @@ defaults:
   - override /backbone: mlp
 
 data:
+  train_size: 5000
+  val_size: 1000
   shift: 0
   flip: false
 
-epochs: 6
-lr: 0.002
+epochs: 5
+lr: 0.003
 plots: false
 
 hydra:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,11 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from rs_lightning.errors import Interrupted
+from rs_lightning.errors import InputError, Interrupted
 from rs_lightning.files import read_json, write_json
 from rs_lightning.runs.job import describe
 from rs_lightning.runs.processes import leads
@@ -26,8 +29,13 @@ class SweepSummary(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         self.sweep = Path(config.hydra.sweep.dir).resolve()
         self.planned = _plan(config)
+        if not _writes():
+            return
+        for path in self.sweep.glob("jobs/*.json"):
+            if _status(path) == "pending":  # an earlier plan's, perhaps with a typo
+                path.unlink()
         for overrides in self.planned:
-            if _writes() and _status(_path(self.sweep, overrides)) != "done":
+            if _status(_path(self.sweep, overrides)) != "done":
                 _write(self.sweep, overrides, "pending")
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
@@ -42,7 +50,7 @@ class SweepSummary(Callback):
             lines = [
                 f"  {' '.join(record['overrides'])}\n    {record['error'] or record['status']}" for record in failed
             ]
-            again = f"To run these alone, repeat the command with hydra.sweep.dir={shlex.quote(str(self.sweep))}"
+            again = f"To run these alone, repeat the command with {override('hydra.sweep.dir', self.sweep)}"
             sys.exit("\n".join([f"{len(failed)} failed:", *lines, again]))
 
 
@@ -67,7 +75,7 @@ def recorded(sweep: Path, overrides: Sequence[str]) -> Iterator[Callable[[Path],
     except Interrupted:
         with suppress(OSError):
             note("interrupted")
-        print(f"Stopped. To resume, repeat the command with hydra.sweep.dir={shlex.quote(str(sweep))}", file=sys.stderr)
+        print(f"Stopped. To resume, repeat the command with {override('hydra.sweep.dir', sweep)}", file=sys.stderr)
         raise
     except (Exception, SystemExit) as error:
         text = describe(error) if isinstance(error, Exception) else f"Error: the job called exit({error.code!r})."
@@ -77,6 +85,12 @@ def recorded(sweep: Path, overrides: Sequence[str]) -> Iterator[Callable[[Path],
         note("done")
 
 
+def override(key: str, path: Path) -> str:
+    """`key=path` as it must be typed: quoted for Hydra, and then for the shell."""
+    plain = re.fullmatch(r"[\w/.-]+", str(path), re.ASCII)
+    return f"{key}={path}" if plain else shlex.quote(f"{key}={QuotedString(str(path), Quote.double).with_quotes()}")
+
+
 def _plan(config: DictConfig) -> list[list[str]]:
     """Each job's overrides. A sweeper that searches chooses them as it goes, so it has no plan."""
     from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -84,7 +98,9 @@ def _plan(config: DictConfig) -> list[list[str]]:
     if not config.hydra.sweeper._target_.endswith("BasicSweeper"):
         return []
     swept = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
-    groups = OverridesParser.create().parse_overrides([*swept, *config.hydra.overrides.task])
+    groups = OverridesParser.create(GlobalHydra.instance().config_loader()).parse_overrides(
+        [*swept, *config.hydra.overrides.task]
+    )
     return [job for batch in BasicSweeper.split_arguments(groups, None) for job in batch]
 
 
@@ -97,7 +113,9 @@ def _path(sweep: Path, overrides: Sequence[str]) -> Path:
 
 
 def _status(path: Path) -> str | None:
-    return read_json(path, JOB_FORMAT)["status"] if path.exists() else None
+    with suppress(InputError):  # a missing or damaged record is written afresh
+        return read_json(path, JOB_FORMAT)["status"]
+    return None
 
 
 def _write(

@@ -4,7 +4,6 @@ import io
 import math
 import os
 import re
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rs_lightning.commands.sweep import recorded
+from rs_lightning.commands.sweep import override, recorded
 from rs_lightning.errors import InputError, Interrupted, suggestion
 from rs_lightning.runs.checks import check_config
 from rs_lightning.runs.directory import directory_name, discard_if_unused, identity
@@ -54,7 +53,10 @@ def _task(composed: DictConfig) -> None:
     directory = Path(hydra_config.runtime.output_dir)
     typed = list(hydra_config.overrides.task)
     if hydra_config.mode != RunMode.MULTIRUN:
-        _single(composed, directory, typed)
+        try:
+            _single(composed, directory, typed)
+        except Exception as error:
+            sys.exit(describe(error))  # before Hydra adds a line of its own
         return
     sweep = Path(hydra_config.sweep.dir).resolve()
     with exiting_on_signals(), recorded(sweep, typed) as place:  # a launcher may run this in a process of its own
@@ -79,7 +81,9 @@ def _single(composed: DictConfig, directory: Path, typed: list[str]) -> None:
         result = complete(Job(config, directory, _name(typed, settings)), settings)
     except Interrupted:
         if leads(config["trainer"]):
-            print(f"Stopped. To resume, repeat the command with hydra.run.dir={_quoted(directory)}", file=sys.stderr)
+            print(
+                f"Stopped. To resume, repeat the command with {override('hydra.run.dir', directory)}", file=sys.stderr
+            )
         raise
     except InputError:
         discard_if_unused(directory)
@@ -133,8 +137,7 @@ def _explain(error: Exception) -> str:
             f"There is no {group}={option}.{suggestion(option, error.options)} Choose from: {', '.join(error.options)}."
         )
     if unknown := re.match(r"Could not override '([^']+)'", text):
-        key = unknown[1]
-        return f"There is no setting {key}.{suggestion(key, _known_keys())} --help lists them, and +{key}=... adds one."
+        return _unknown_setting(unknown[1])
     if "OverrideParseException" in type(error).__name__:
         return (
             f"Cannot read {getattr(error, 'override', 'an argument')!r}. Write key=value, and quote a value with "
@@ -143,17 +146,21 @@ def _explain(error: Exception) -> str:
     return text
 
 
-def _known_keys() -> set[str]:
-    keys = {"experiment"}
-    for path in CONF.glob("**/*.yaml"):
+def _unknown_setting(key: str) -> str:
+    """Name the options that have this key, or else the nearest key that any has."""
+    owners: dict[str, list[str]] = {"experiment": []}
+    for path in sorted(CONF.glob("**/*.yaml")):
         at_top = path.parent == CONF or path.read_text(encoding="utf-8").startswith("# @package _global_")
         content: Any = OmegaConf.to_container(OmegaConf.load(path))
-        keys |= set(flatten(content if at_top else {path.parent.name: content}))
-    return keys
-
-
-def _quoted(directory: Path) -> str:
-    return str(directory) if re.fullmatch(r"[\w/.-]+", str(directory), re.ASCII) else shlex.quote(f'"{directory}"')
+        for known in flatten(content if at_top else {path.parent.name: content}):
+            owners.setdefault(known, []).extend(
+                [f"{path.parent.name}={path.stem}"] * known.startswith(path.parent.name)
+            )
+    if key == "optimizer.lr":
+        return "The learning rate is set by lr=..., for any optimizer."
+    if owners.get(key):
+        return f"{key} is a setting of {', '.join(owners[key])}. Add one of those to the command."
+    return f"There is no setting {key}.{suggestion(key, owners)} --help lists them, and +{key}=... adds one."
 
 
 def _remove_if_empty(directory: Path) -> None:

@@ -4,6 +4,8 @@ Each one's `prior` is the mix that its eval-mode logits assume. Where that is no
 also has `training_mix`, which is what the `trained` prior then means.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
@@ -53,7 +55,7 @@ class WeightedHead(_Rebalanced):
         if not (0 <= beta <= 1 and gamma >= 0):
             raise InputError(f"beta must be from 0 to 1 and gamma from 0 up, got beta={beta} and gamma={gamma}.")
         shares = as_shares(prior, num_classes)
-        counts = shares * float(sum(prior))
+        counts = shares * float(sum(prior.values() if isinstance(prior, Mapping) else prior))
         super().__init__(shares, 1 / (counts if beta == 1 else 1 - beta**counts))
         self.gamma = gamma
 

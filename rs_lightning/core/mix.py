@@ -1,15 +1,16 @@
 """Class mixes: reading the user's, and taking logs of them safely."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rs_lightning.core import arrays
 from rs_lightning.errors import InputError
 
-Mix: TypeAlias = Tensor | np.ndarray | Sequence[float]
+Mix: TypeAlias = Tensor | np.ndarray | Sequence[float] | Mapping[int, float]
 
 FLOOR = torch.finfo(torch.float32).eps
 """The least share in training. A share of zero could never grow, and would make the loss infinite."""
@@ -17,20 +18,15 @@ FLOOR = torch.finfo(torch.float32).eps
 
 def as_shares(mix: Mix, num_classes: int) -> Tensor:
     """Counts or shares as float64 shares on the CPU."""
-    expected = f"prior must be {num_classes} counts or shares, one per class"
+    if isinstance(mix, Mapping) and set(mix) <= set(range(num_classes)):
+        mix = [mix.get(label, 0) for label in range(num_classes)]
+    if not getattr(getattr(mix, "index", None), "is_monotonic_increasing", True):
+        raise InputError("prior is a Series out of the classes' order, as value_counts() gives. Add .sort_index().")
     try:
-        values = mix.detach() if isinstance(mix, Tensor) else np.array(mix, dtype=np.float64)
-        shares = torch.as_tensor(values, device="cpu").double()
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{expected}, got {mix!r}.") from error
-    if shares.shape != (num_classes,):
-        raise InputError(
-            f"{expected}, got shape {tuple(shares.shape)}. "
-            f"To count labels, use torch.bincount(labels, minlength={num_classes})."
-        )
-    if not (shares.isfinite().all() and (shares >= 0).all() and shares.sum() > 0):
-        raise InputError(f"{expected}: finite, none negative and not all zero. Got {shares.tolist()}.")
-    return shares / shares.sum()
+        return arrays.shares(mix, "prior", num_classes, "cpu")
+    except InputError as error:
+        hint = f"It takes a count or share per class, such as torch.bincount(labels, minlength={num_classes})."
+        raise InputError(f"{error} {hint}") from None
 
 
 def floored_log(shares: Tensor) -> Tensor:

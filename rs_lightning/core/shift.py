@@ -27,9 +27,13 @@ class LabelShift:
 
     Build one with `fit` or `from_state_dict`. Probabilities come back in float64: a tensor for a tensor, else an array.
 
-    >>> shift = LabelShift.fit(model.predict_proba(x_val), y_val, classes=model.classes_)  # doctest: +SKIP
-    >>> print(shift.estimate(model.predict_proba(x_new)))  # doctest: +SKIP
-    >>> adapted = shift.adapt(model.predict_proba(x_new))  # doctest: +SKIP
+    >>> sure_ok, sure_ill = [0.99, 0.01], [0.01, 0.99]
+    >>> shift = LabelShift.fit([sure_ok] * 90 + [sure_ill] * 10, ["ok"] * 90 + ["ill"] * 10, classes=["ok", "ill"])
+    >>> estimate = shift.estimate([sure_ok] * 200 + [sure_ill] * 800)
+    >>> estimate.shifted, estimate.prior.round(1)
+    (True, array([0.2, 0.8]))
+    >>> shift.predict([[0.6, 0.4]], prior=estimate).tolist()
+    ['ill']
 
     Attributes:
         classes: The class of each column.

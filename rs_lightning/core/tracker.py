@@ -24,8 +24,11 @@ class PriorTracker:
     It keeps running class counts over horizons from 16 to 16,384 rows, beside the training mix itself, and weights
     these candidates by how well each has lately foreseen the stream.
 
-    >>> tracker = PriorTracker(shift)  # doctest: +SKIP
-    >>> adapted = tracker.update(model.predict_proba(batch))  # doctest: +SKIP
+    >>> first, second = [0.99, 0.01], [0.01, 0.99]
+    >>> tracker = PriorTracker(LabelShift.fit([first] * 90 + [second] * 10, [0] * 90 + [1] * 10))
+    >>> adapted = tracker.update([first] * 200 + [second] * 800)
+    >>> tracker.prior.round(1)
+    array([0.2, 0.8])
 
     Attributes:
         shift: The model's calibration.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningDataModule
+from lightning.pytorch import LightningDataModule, Trainer
 from torch import Tensor, nn
 
 from rs_lightning.backbones.kernel import Kernel
@@ -41,13 +41,12 @@ class Assembly:
 
 def assemble(
     config: Mapping[str, Any],
-    device: torch.device,
-    world_size: int,
-    announce: Callable[[list[str], dict[str, list[int]], Any], None] = lambda classes, counts, encoder: None,
+    trainer: Trainer,
+    announce: Callable[[list[str], dict[str, list[int]], Any], None],
 ) -> Assembly:
     """`announce` is called as soon as the splits are known, since a frozen backbone's features can take minutes."""
     torch.manual_seed(config["data_seed"])
-    source = _source(config, world_size)
+    source = _source(config, trainer.num_devices * trainer.num_nodes)
     lr = config["optimizer"].get("lr", config["lr"])
     data = None
     if isinstance(source, Source):
@@ -60,6 +59,7 @@ def assemble(
         splits = {"train": data.train, "val": data.val, "test": data.test}
         counts = {name: split.labels.bincount(minlength=len(classes)).tolist() for name, split in splits.items()}
     else:
+        source.trainer = trainer
         classes, counts, example = survey(source, config)
         trained = _trained(config, len(classes), lr)
     encoder = data and data.encoder
@@ -76,7 +76,7 @@ def assemble(
 
     loading = {key: config["data"][key] for key in _LOADER_KEYS}
     if data and isinstance(backbone, Transfer) and backbone.frozen:
-        data = as_features(data, backbone, device, loading["workers"])
+        data = as_features(data, backbone, trainer.strategy.root_device, loading["workers"])
         loading |= {"shift": 0, "flip": False}  # features are computed once, so there is no augmenting them
         sizes = {"input_shape": [backbone.width], "num_classes": len(classes), "l2": backbone.last.l2}
         backbone, backbone_config = backbone.last, {"_target_": "rs_lightning.backbones.Linear", **sizes}
@@ -85,6 +85,8 @@ def assemble(
     module = DataModule(data, config["batch_size"], seed=config["seed"], **loading) if data else source
 
     scheduler = _arguments(config["scheduler"]) | {"_partial_": True}
+    if "_target_" in scheduler:
+        _check_scheduler(scheduler)
     model = Classifier(
         backbone,
         head,
@@ -130,6 +132,14 @@ def _new(config: Mapping[str, Any], classes: list[str], input_shape: list[int] |
 def _head_config(config: Mapping[str, Any], counts: list[int]) -> dict[str, Any]:
     arguments = _arguments(config["head"], RESPONSIBLE_OPTIONS)
     return completed(arguments, num_classes=len(counts), prior=counts, iterations=config["C"])
+
+
+def _check_scheduler(config: Mapping[str, Any]) -> None:
+    _, *others = parameters(locate(config["_target_"])).values()
+    for other in others:
+        required = other.default is other.empty and other.kind not in (other.VAR_POSITIONAL, other.VAR_KEYWORD)
+        if required and other.name not in {*config, "total_steps"}:
+            raise InputError(f"{config['_target_']} needs {other.name}. Add +scheduler.{other.name}=...")
 
 
 def _check_backbone(backbone: Any, example: Any, classes: int) -> None:

@@ -81,5 +81,9 @@ def check_config(config: Mapping[str, Any]) -> None:
             raise InputError(f"{profile}=step needs the height of the step. Add {ratio}=100, for example.")
     if flat.get("data.val_fraction", 0) + flat.get("data.test_fraction", 0) >= 1:
         raise InputError("data.val_fraction and data.test_fraction leave nothing to train on. Lower either.")
+    if flat.get("trainer.limit_test_batches") == 0:
+        raise InputError("A run ends with a test, so trainer.limit_test_batches cannot be 0. Use 1 for a quick one.")
+    if flat.get("data") == "gmm" and None in (flat.get(f"data.{split}_size") for split in ("train", "val", "test")):
+        raise InputError("data=gmm draws its points, so it needs data.train_size, data.val_size and data.test_size.")
     if flat.get("head") == "resampled" and flat.get("data.batches") != "shuffled":
         raise InputError("head=resampled draws its own batches, so it needs data.batches=shuffled.")

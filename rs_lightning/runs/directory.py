@@ -59,7 +59,7 @@ def claimed(directory: Path, config: Mapping[str, Any], settings: dict[str, Any]
         if not (directory / RESULT).exists():
             write_text(directory / _CONFIG, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
             (directory / ERROR).unlink(missing_ok=True)
-            for scratch in directory.glob("**/.*.part"):  # left by a kill
+            for scratch in directory.glob(f"**/.*.{'[0-9a-f]' * 8}.part"):  # left by a kill
                 scratch.unlink()
         yield run_id
 
@@ -78,7 +78,9 @@ def _earlier_id(directory: Path, settings: dict[str, Any]) -> str | None:
     """The id of this same run, if it has been here before. Raises rather than touch anyone else's files."""
     remedy = "Set another hydra.run.dir, or remove that directory."
     if not (directory / _MARKER).exists():
-        taken = [name for name in (RESULT, _CONFIG, CHECKPOINTS, "model", "plots") if (directory / name).exists()]
+        taken = [
+            name for name in (RESULT, _CONFIG, ERROR, CHECKPOINTS, "model", "plots") if (directory / name).exists()
+        ]
         if taken:
             raise InputError(f"{directory} already holds {taken[0]}, which this run would overwrite. {remedy}")
         return None

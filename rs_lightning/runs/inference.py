@@ -65,8 +65,10 @@ class Inference:
             if prior.classes != model.classes:
                 raise InputError("This estimate is for a model with other classes. Estimate again with this one.")
             shift = self._shift()
-            # Calibration is a slope and an offset per class. In this form it also suits ONNX and dense outputs.
             as_trained = self.rule(shift.trained)
+            if prior.unchanged:
+                return as_trained
+            # Calibration is a slope and an offset per class. In this form it also suits ONNX and dense outputs.
             offset = shift.log_likelihood(torch.zeros(1, len(shift.classes)))[0] + torch.tensor(prior.applied).log()
             return lambda logits: add_per_class(as_trained(logits) / shift.temperature, offset)
         if isinstance(prior, str) and prior not in _NAMED_PRIORS:

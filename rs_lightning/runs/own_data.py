@@ -1,4 +1,4 @@
-"""What a run must learn from a user's own LightningDataModule: its classes, their counts, and an input."""
+"""Reading a user's own LightningDataModule outside the Trainer: its batches, its classes and their counts."""
 
 import tempfile
 from collections.abc import Mapping
@@ -13,6 +13,12 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from rs_lightning.data.batches import IGNORED
 from rs_lightning.errors import InputError
 from rs_lightning.training.batch_forms import labelled
+
+
+def delivered(module: LightningDataModule, batch: Any, device: torch.device) -> tuple[Any, torch.Tensor]:
+    """A batch's inputs and labels after the module's transfer hooks, which often do its preprocessing."""
+    batch = module.transfer_batch_to_device(module.on_before_batch_transfer(batch, 0), device, 0)
+    return labelled(module.on_after_batch_transfer(batch, 0))
 
 
 def survey(module: LightningDataModule, config: Mapping[str, Any]) -> tuple[list[str], dict[str, list[int]], Any]:
@@ -33,7 +39,7 @@ def survey(module: LightningDataModule, config: Mapping[str, Any]) -> tuple[list
 
     counts, example = torch.zeros(0, dtype=torch.float64), None
     for batch in module.train_dataloader():
-        inputs, target = labelled(batch)
+        inputs, target = delivered(module, batch, torch.device("cpu"))
         example = inputs if example is None else example
         if target.is_floating_point() and target.ndim > 1:
             found = target.movedim(1, -1).flatten(0, -2).sum(0)

@@ -10,8 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningDataModule, Trainer
-from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from rs_lightning.core.shift import LabelShift
@@ -44,7 +43,7 @@ def run(job: Job) -> None:
                 if isinstance(encoder, TableEncoder):
                     print(printable(f"Columns: {encoder.summary()}"))
 
-        parts = assemble(job.config, trainer.strategy.root_device, trainer.num_devices * trainer.num_nodes, announce)
+        parts = assemble(job.config, trainer, announce)
         if automatic and job.config["trainer"]["max_epochs"] is None and not job.config["trainer"]["fast_dev_run"]:
             trainer.fit_loop.max_epochs = _enough_epochs(sum(parts.counts["train"]), job.config["batch_size"])
         with tracked(job, trainer, enabled=first) as tracker:
@@ -95,10 +94,8 @@ def _evaluate(job: Job, trainer: Trainer, parts: Assembly, history: PriorHistory
 
     if parts.data is not None:
         module.trainer = None  # no longer shared out over ranks
-    has_validation = is_overridden("val_dataloader", module, LightningDataModule)
-    validation = score(model, module.val_dataloader() if has_validation else [], counts)
-    module.setup("test")
-    test = score(model, module.test_dataloader(), counts, job.config["trainer"].get("limit_test_batches"))
+    validation = score(model, module, "validate", counts)
+    test = score(model, module, "test", counts, job.config["trainer"].get("limit_test_batches"))
     model.cpu()
 
     trace = history.traces["head"]

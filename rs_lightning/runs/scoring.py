@@ -1,17 +1,20 @@
 """The final evaluation, and the content of result.json."""
 
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import torch
-from lightning.pytorch.utilities import move_data_to_device
+from lightning.pytorch import LightningDataModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from rs_lightning.errors import InputError
-from rs_lightning.training.batch_forms import labelled
+from rs_lightning.runs.own_data import delivered
+from rs_lightning.training.batch_forms import each_loader
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.evaluation import Evaluation
 
@@ -27,13 +30,22 @@ class Scored:
 
 
 @torch.no_grad()
-def score(model: Classifier, loader: Any, train_counts: list[int], limit: float | None = None) -> Scored:
+def score(
+    model: Classifier, module: LightningDataModule, stage: str, train_counts: list[int], limit: float | None = None
+) -> Scored:
     """One process scores every example once, in float32, as `Predictor` will. `limit` is the Trainer's."""
+    hook = "test_dataloader" if stage == "test" else "val_dataloader"
+    loaders = []
+    if is_overridden(hook, module, LightningDataModule):
+        module.setup(stage)
+        loaders = each_loader(getattr(module, hook)())
+    if len(loaders) > 1:
+        warnings.warn(f"{hook} gives {len(loaders)} loaders, and result.json scores the first alone.", stacklevel=2)
     evaluation = Evaluation(model.head, model.classes, model.ignore_index)
     logits_kept, labels_kept = [torch.empty(0, len(model.classes))], [torch.empty(0, dtype=torch.long)]
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        for batch in _limited(loader[0] if isinstance(loader, list) and loader else loader, limit):
-            inputs, target = labelled(move_data_to_device(batch, model.device))
+        for batch in _limited(loaders[0], limit) if loaders else ():
+            inputs, target = delivered(module, batch, model.device)
             logits = model.logits(inputs)
             if not logits.amax(1).isfinite().all():
                 raise InputError("Training diverged: the model gives NaN. Lower lr, or set trainer.gradient_clip_val.")
@@ -42,6 +54,8 @@ def score(model: Classifier, loader: Any, train_counts: list[int], limit: float 
                 counted = target != model.ignore_index
                 logits_kept.append(logits[counted].cpu())
                 labels_kept.append(target[counted].cpu())
+    if stage == "test" and not evaluation.rows:
+        raise InputError("The test loader gave no examples. Check it, and trainer.limit_test_batches.")
     scores = {
         prior: {name: _plain(value) for name, value in (metrics | _by_shots(metrics["recall"], train_counts)).items()}
         for prior, metrics in (evaluation.compute() if evaluation.rows else {}).items()

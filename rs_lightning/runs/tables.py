@@ -10,6 +10,7 @@ from rich.text import Text
 
 from rs_lightning.report.labels import printable
 
+_WIDE = 70  # columns that both priors need side by side
 _MOST_ROWS = 60
 _ROWS_AT_EACH_END = 10
 _OVERALL = {
@@ -42,12 +43,18 @@ def print_result(result: Mapping[str, Any]) -> None:
         "\ntrain": [f"{count:,}" for count in result["train_counts"]],
         "\ntest": [f"{count:,}" for count in test["trained"]["support"]],
     }
-    for prior, scores in test.items():
-        columns |= {f"{prior}\n{name}": [_rate(value) for value in scores[name]] for name in ("precision", "recall")}
+    rates = [
+        {f"{prior}\n{name}": [_rate(value) for value in scores[name]] for name in ("precision", "recall")}
+        for prior, scores in test.items()
+    ]
+    console = Console()
+    wide = [columns | {name: values for part in rates for name, values in part.items()}]
+    for shown in wide if console.width >= _WIDE else rates:
+        console.print(class_table(result["classes"], result["train_counts"], shown))
     overall = _table(f"test set, epoch {result['tested_epoch']}", test)
     for name, label in _OVERALL.items():
         overall.add_row(label, *(_rate(scores[name]) for scores in test.values()))
-    Console().print(class_table(result["classes"], result["train_counts"], columns), overall)
+    console.print(overall)
     print("'trained' assumes the training mix (best accuracy); 'uniform' an even one (best rare-class recall).")
 
 
@@ -58,7 +65,7 @@ def brief_result(result: Mapping[str, Any]) -> str:
 
 def _table(first: str, headers: Mapping[str, Any]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    table.add_column(first, overflow="fold")
+    table.add_column(first, overflow="fold", min_width=5)
     for header in headers:
         table.add_column(header, justify="right", no_wrap=True)
     return table

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -24,8 +25,11 @@ def make_trainer(job: Job, history: Callback) -> Trainer:
     given = {key: build(value) for key, value in config["trainer"].items() if value is not None}
     bare = given.get("barebones", False)
     callbacks = [SeedEachEpoch(config["seed"]), StopOnSignal(job.directory / CHECKPOINTS), history]
+    own = _listed(given.get("callbacks"))
     if checkpointing := given.pop("enable_checkpointing", not bare):
-        callbacks.append(KeepCheckpoints(job.directory / CHECKPOINTS, config["monitor"]))
+        # SWA's average exists only at the end, so no earlier checkpoint may take its place.
+        averaged = any(isinstance(callback, StochasticWeightAveraging) for callback in own)
+        callbacks.append(KeepCheckpoints(job.directory / CHECKPOINTS, None if averaged else config["monitor"]))
     if given.pop("enable_progress_bar", not bare):
         callbacks.append(ProgressBar())
     options = {
@@ -38,7 +42,7 @@ def make_trainer(job: Job, history: Callback) -> Trainer:
         **given,
         "enable_checkpointing": checkpointing,
         "enable_progress_bar": False,
-        "callbacks": callbacks + _listed(given.get("callbacks")),
+        "callbacks": callbacks + own,
         "plugins": [AtomicCheckpointIO(), *_cluster(config["trainer"]), *_listed(given.get("plugins"))],
     }
     if torch.are_deterministic_algorithms_enabled():  # left on by the sweep's previous job

@@ -1,4 +1,4 @@
-"""The forms that users' batches and backbones take."""
+"""The forms that users' loaders, batches and backbones take."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -44,3 +44,9 @@ def backbone_logits(backbone: nn.Module, inputs: Any) -> Tensor:
     if not isinstance(logits, Tensor):
         raise InputError(f"The backbone must return logits, or an object with .logits. Got {type(output).__name__}.")
     return logits
+
+
+def each_loader(loaders: Any) -> list[Any]:
+    if isinstance(loaders, Mapping):
+        return list(loaders.values())
+    return list(loaders) if isinstance(loaders, list | tuple) else getattr(loaders, "flattened", [loaders])

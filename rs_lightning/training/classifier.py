@@ -1,6 +1,8 @@
 """The LightningModule: any backbone with any head."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -10,15 +12,16 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from rs_lightning.core.heads import under_prior
+from rs_lightning.core.heads import trained_mix, under_prior
 from rs_lightning.core.mix import Mix
 from rs_lightning.errors import InputError
 from rs_lightning.files import check_format
+from rs_lightning.metrics import counted_samples
 from rs_lightning.targets import build, parameters
-from rs_lightning.training.batch_forms import backbone_logits, inputs_and_labels, labelled
+from rs_lightning.training.batch_forms import backbone_logits, each_loader, inputs_and_labels, labelled
 from rs_lightning.training.checkpoints import CHECKPOINT_FORMAT, SECTION, head_config, read_checkpoint
 from rs_lightning.training.evaluation import Evaluation, not_padding
-from rs_lightning.training.loss import counted_samples, mean_loss
+from rs_lightning.training.loss import mean_loss
 
 
 class Classifier(LightningModule):
@@ -81,7 +84,7 @@ class Classifier(LightningModule):
         return under_prior(self.head, self.logits(inputs), prior)
 
     def logits(self, inputs: Any) -> Tensor:
-        """The backbone's own logits, in float32 at least."""
+        """The backbone's own logits, in float32 at least. Every step calls this, so it is the method to override."""
         logits = backbone_logits(self.backbone, inputs)
         return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
@@ -90,10 +93,14 @@ class Classifier(LightningModule):
         # frozen part in eval mode is the user's choice, and stays so.
         self.training = True
         self.head.train()
-        for module in self.backbone.modules():
-            whole = module is self.backbone or any(True for _ in module.children())
-            if whole and not module.training and any(weight.requires_grad for weight in module.parameters()):
-                module.train()
+        _wake(self.backbone, not self.backbone.training)
+        shares = trained_mix(self.head)
+        if self.label_smoothing / len(shares) > shares[shares > 0].min():
+            warnings.warn(
+                f"label_smoothing={self.label_smoothing} gives the rarest class more weight than its own labels do, so "
+                "the uniform prior will predict it far too often. Lower the smoothing, or decide under trained.",
+                stacklevel=2,
+            )
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         inputs, target = labelled(batch)
@@ -191,14 +198,18 @@ class Classifier(LightningModule):
         """
         checkpoint = read_checkpoint(checkpoint_path, map_location)
         saved = checkpoint[SECTION]
+        # A subclass may build parts itself, and may have saved arguments of its own with `save_hyperparameters`.
+        accepted = parameters(cls)
+        kinds = {parameter.kind for parameter in accepted.values()}
+        takes_any, passes_all_on = Parameter.VAR_KEYWORD in kinds, Parameter.VAR_POSITIONAL in kinds
+        stored = saved["options"] | checkpoint.get("hyper_parameters", {})
+        arguments = {name: value for name, value in stored.items() if takes_any or name in accepted} | kwargs
         for part in ("backbone", "head"):
-            if part not in kwargs:
+            if part not in arguments and (part in accepted or passes_all_on):
                 if saved[part] is None:
-                    raise InputError(
-                        f"The checkpoint holds the {part}'s weights but not its code. Pass {part}=... too."
-                    )
-                kwargs[part] = build(saved[part], trusted=trust_code)
-        model = cls(**saved["options"] | kwargs)
+                    raise InputError(f"The checkpoint has the {part}'s weights but not its code. Pass {part}=... too.")
+                arguments[part] = build(saved[part], trusted=trust_code)
+        model = cls(**arguments)
         model.backbone_config = saved["backbone"]
         model.on_load_checkpoint(checkpoint)
         model.load_state_dict(checkpoint["state_dict"], strict=strict)
@@ -206,13 +217,13 @@ class Classifier(LightningModule):
 
     def _start_evaluations(self, loaders: Any) -> None:
         self._evaluations = {
-            index: Evaluation(self.head, self.classes, self.ignore_index) for index in range(len(_each(loaders)))
+            index: Evaluation(self.head, self.classes, self.ignore_index) for index in range(len(each_loader(loaders)))
         }
 
     def _evaluate(self, batch: Any, loaders: Any, index: int) -> None:
         inputs, target = labelled(batch)
         evaluation = self._evaluations[index]
-        real = not_padding(_each(loaders)[index], evaluation.rows, len(target))
+        real = not_padding(each_loader(loaders)[index], evaluation.rows, len(target))
         evaluation.update(self.logits(inputs), target, real)
 
     def _report(self, stage: str) -> None:
@@ -224,7 +235,11 @@ class Classifier(LightningModule):
         self._evaluations = {}
 
 
-def _each(loaders: Any) -> list[Any]:
-    if isinstance(loaders, Mapping):
-        return list(loaders.values())
-    return list(loaders) if isinstance(loaders, list | tuple) else getattr(loaders, "flattened", [loaders])
+def _wake(module: nn.Module, asleep: bool) -> None:
+    """Put trainable parts that are wholly in eval mode into training mode."""
+    weights = list(module.parameters())
+    if weights and not any(weight.requires_grad for weight in weights):
+        return
+    module.training |= asleep
+    for child in module.children():
+        _wake(child, asleep or (not child.training and any(True for _ in child.children())))

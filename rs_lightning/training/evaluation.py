@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler
 
 from rs_lightning.core.heads import under_prior
-from rs_lightning.metrics import ClassMetrics
-from rs_lightning.training.loss import counted_samples
+from rs_lightning.metrics import ClassMetrics, counted_samples
 
 
 class Evaluation:

@@ -1,7 +1,7 @@
 """A callback that follows the class mix of every head in any module."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,7 +39,7 @@ class PriorHistory(Callback):
     """Records and logs each head's prior, and warns if a class collapses or a head trains in eval mode."""
 
     def __init__(self, *, classes: Sequence[str] | None = None) -> None:
-        self.classes = classes
+        self.classes = [] if classes is None else list(classes)
         self.traces: dict[str, Trace] = {}
         self._heads: dict[str, Any] = {}
         self._warned: set[str] = set()
@@ -50,7 +50,8 @@ class PriorHistory(Callback):
             for name, part in module.named_modules()
             if isinstance(getattr(part, "prior", None), Tensor) and hasattr(part, "for_prior")
         }
-        self.classes = self.classes or getattr(module, "classes", None)
+        if not self.classes and isinstance(names := getattr(module, "classes", None), Iterable):
+            self.classes = list(names)
         if not self._heads:
             self._warn("none", f"{type(module).__name__} has no head to monitor. Assign one as an attribute of it.")
         if trainer.global_step == 0:
@@ -92,8 +93,7 @@ class PriorHistory(Callback):
 
     def names(self, count: int) -> list[str]:
         """The class names for a head of this size."""
-        named = self.classes is not None and len(self.classes) == count
-        return [str(name) for name in (self.classes if self.classes and named else range(count))]
+        return [str(name) for name in (self.classes if len(self.classes) == count else range(count))]
 
     def state_dict(self) -> dict[str, Any]:
         return {name: vars(trace) | {"priors": _stacked(trace)} for name, trace in self.traces.items()}

@@ -6,18 +6,6 @@ import torch
 from torch import Tensor
 
 from rs_lightning.core.ranks import sum_over_ranks_, world_size
-from rs_lightning.errors import InputError
-
-
-def counted_samples(logits: Tensor, target: Tensor, ignore_index: int) -> Tensor:
-    """The mask of samples with a label. A soft label of all zeros is no label."""
-    soft = target.is_floating_point()
-    if target.shape != (logits.shape if soft else logits.shape[:1] + logits.shape[2:]):
-        raise InputError(
-            f"Labels of type {target.dtype} and shape {tuple(target.shape)} do not fit logits of shape "
-            f"{tuple(logits.shape)}. Give integer class indices without the class dimension, or probabilities with it."
-        )
-    return target.sum(1) > 0 if soft else target != ignore_index
 
 
 def mean_loss(head: Any, output: Tensor, target: Tensor, mask: Tensor, smoothing: float) -> Tensor:

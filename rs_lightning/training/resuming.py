@@ -40,7 +40,8 @@ class KeepCheckpoints(Checkpoint):
         score = float(trainer.callback_metrics[self.monitor]) * (-1 if self.monitor.endswith(_LOWER_IS_BETTER) else 1)
         if score >= self.best_score:
             self.best_score, self.best_epoch = score, trainer.current_epoch
-            trainer.save_checkpoint(self.directory / "best.ckpt", weights_only=True)
+            # Not the weights alone: only a whole checkpoint gets the averaged weights that an EMA callback validated.
+            trainer.save_checkpoint(self.directory / "best.ckpt", weights_only=False)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         for config in trainer.lr_scheduler_configs:

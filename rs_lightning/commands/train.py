@@ -44,6 +44,9 @@ def main(argv: list[str] | None = None) -> None:
                 hydra.main(str(CONF), "config", version_base="1.3")(_task)()
         except (HydraException, OmegaConfBaseException) as error:
             sys.exit(f"Error: {_explain(error)}")
+        except BrokenPipeError:  # as in `rs-train --help | head`
+            sys.stdout = None
+            sys.exit(1)
         except Exception as error:
             sys.exit(describe(error))
 

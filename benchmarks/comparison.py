@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from comparison_plot import draw_gains
 from comparison_settings import MOVING, SETTINGS, SHUFFLED
-from trials import DEFAULT_HEAD, TEXT_HEAD, Result, parser, print_table, run, scores, with_interval
+from trials import DEFAULT_HEAD, DETACHED, TEXT_HEAD, Result, parser, print_table, run, scores, with_interval
 
 HEADS = {
     "softmax": "head=softmax",
@@ -44,13 +44,14 @@ Results = dict[str, dict[str, list[Result]]]  # by setting, method and seed
 
 def train_setting(name: str, data: Path, runs: Path) -> dict[str, list[Result]]:
     setting = SETTINGS[name]
-    results: dict[str, list[Result]] = {head: [] for head in HEADS}
+    heads = (HEADS | {"detached": f"{DEFAULT_HEAD} {DETACHED}"}) if name in MOVING else HEADS
+    results: dict[str, list[Result]] = {head: [] for head in heads}
     for seed in range(setting.seeds):
         shared = [*setting.recipe.split(), *setting.locate(data, runs / "data", seed), f"seed={seed}"]
-        for head, overrides in HEADS.items():
+        for head, overrides in heads.items():
             results[head].append(run(runs / name / head / str(seed), [*shared, *overrides.split()]))
     # Post-hoc adjustment is the softmax head under another prior, and unadjusted softmax has only the one prior.
-    unadjusted = [run | {"test": dict.fromkeys(run["test"], run["test"]["trained"])} for run in results["softmax"]]
+    unadjusted = [one | {"test": dict.fromkeys(one["test"], one["test"]["trained"])} for one in results["softmax"]]
     return results | {"posthoc": results["softmax"], "softmax": unadjusted}
 
 
@@ -79,11 +80,28 @@ def print_tables(results: Results) -> None:
     gains = []
     for name, by in balanced.items():
         best = max(BASELINES, key=lambda method: by[method].mean())
-        pairs = [("default", "empirical"), ("no_counts", "empirical"), ("default", best)]
+        pairs = [("default", "empirical"), ("no_counts", "empirical"), ("default", "batch_counts"), ("default", best)]
         differences = [with_interval(by[ours] - by[theirs], sign="+") for ours, theirs in pairs]
         gains.append([SETTINGS[name].title, *differences, METHODS[best]])
-    header = ["Setting", "Responsible − empirical", "No counts − empirical", "Responsible − best", "Best baseline"]
+    header = [
+        "Setting",
+        "Responsible − empirical",
+        "No counts − empirical",
+        "Responsible − label counts",
+        "Responsible − best",
+        "Best baseline",
+    ]
     print_table("Paired differences in balanced accuracy, points", header, gains)
+    print_table(
+        "The responsible head without the gradient through π",
+        ["Setting", "Balanced accuracy, %", "Less the responsible head's", "Less per-batch label counts'"],
+        [
+            [SETTINGS[name].title, with_interval(by["detached"])]
+            + [with_interval(by["detached"] - by[other], sign="+") for other in ("default", "batch_counts")]
+            for name, by in balanced.items()
+            if name in MOVING
+        ],
+    )
 
     def nll(name: str, method: str) -> str:
         return with_interval(scores(results[name][method], SETTINGS[name].test_prior, "nll"), 3)

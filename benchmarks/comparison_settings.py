@@ -115,7 +115,7 @@ def _saved(path: Path, build: Callable[[], dict[str, np.ndarray]]) -> str:
 
 SHUFFLED = {
     "fashion": Setting("Fashion-MNIST, batch 128", f"{_FASHION} epochs=12", _fashion, "uniform"),
-    "fashion16": Setting("Fashion-MNIST, batch 16", f"{_FASHION} epochs=4 batch_size=16", _fashion, "uniform"),
+    "fashion16": Setting("Fashion-MNIST, batch 16", f"{_FASHION} epochs=2 batch_size=16", _fashion, "uniform"),
     "cifar": Setting(
         "CIFAR-10, frozen features",
         "data=arrays imbalance=100 backbone=timm backbone.image_size=96 backbone.l2=0.001 epochs=10",

@@ -111,7 +111,7 @@ def print_confusions(results: dict[str, list[Result]]) -> None:
 def print_learned_mix(runs: Path) -> None:
     rows = [["True shares", in_a_row(_LEARNING_MIX, 4), ""]]
     for head, published in _PUBLISHED_LEARNED.items():
-        results = _train(runs / "learned", head, *_with_mix(_LEARNING_MIX))
+        results = _train(runs / "learned", head, *_with_mix(_LEARNING_MIX), seeds=5)
         learned = np.mean([result["mean_batch_prior"] for result in results], axis=0)
         rows.append([_HEADS[head][0], in_a_row(published, 4), in_a_row(learned, 4)])
     print_table("The learned mix", ["Head", "Table 5.6", "Ours"], rows)

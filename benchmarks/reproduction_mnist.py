@@ -3,17 +3,26 @@
 from pathlib import Path
 
 import numpy as np
-from trials import DEFAULT_HEAD, TEXT_HEAD, in_a_row, path_setting, print_table, run_seeds, scores, with_interval
+from trials import (
+    DEFAULT_HEAD,
+    DETACHED,
+    TEXT_HEAD,
+    in_a_row,
+    path_setting,
+    print_table,
+    run_seeds,
+    scores,
+    with_interval,
+)
 
 _SEEDS = 5
-_DETACHED = "head=responsible head._target_=detached_head.DetachedHead"
 _HEADS = {  # by run directory: the title, the overrides, and the column of the published tables
     "softmax": ("softmax", "head=softmax", "softmax"),
     "steps2": ('"C = 1"', "C=2", "steps2"),
     "steps5": ('"C = 4"', "C=5", "steps5"),
     "empirical": ("empirical", "head=empirical", "empirical"),
-    "detached2": ('"C = 1", no gradient through π', f"{_DETACHED} C=2", "steps2"),
-    "detached5": ('"C = 4", no gradient through π', f"{_DETACHED} C=5", "steps5"),
+    "detached2": ('"C = 1", no gradient through π', f"head=responsible {DETACHED} C=2", "steps2"),
+    "detached5": ('"C = 4", no gradient through π', f"head=responsible {DETACHED} C=5", "steps5"),
     "text": ("The text's algorithm", TEXT_HEAD, ""),
     "default": ("Our default", DEFAULT_HEAD, ""),
 }

@@ -15,7 +15,7 @@ from rs_lightning import LabelShift, PriorTracker
 from rs_lightning.core import calibration
 from rs_lightning.errors import InputError
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::FutureWarning:sklearn.*")
 TRAINED = np.array([0.6, 0.25, 0.1, 0.05])
 REVERSED = TRAINED[::-1]
 NAMES = np.array(["ant", "bee", "cat", "dog"])

@@ -52,7 +52,7 @@ def test_a_compiled_module():
 
 def test_lr_find_restores_the_head(tmp_path):
     model, fit = classifier(), trainer(default_root_dir=tmp_path)
-    Tuner(fit).lr_find(model, loader(480), min_lr=1e-3, max_lr=0.5, num_training=20)
+    Tuner(fit).lr_find(model, loader(480), min_lr=1e-3, max_lr=0.5, num_training=20, early_stop_threshold=None)
     assert model.lr != LR
     fit.fit(model, loader())
     assert_state(model, plain_fit(loader(), lr=model.lr)[-1])

@@ -96,6 +96,13 @@ def test_infinite_iterations_are_the_limit_of_finite_ones(memory, device):
     compare_with_oracle(head, logits, labels, torch.arange(40, device=device) > 2, steps=300)
 
 
+@pytest.mark.parametrize("size", [200, 202, 203])
+def test_batches_large_enough_for_row_blocks(size):
+    logits = torch.randn(size, 600, dtype=torch.float64)
+    head = ResponsibleHead(600, 3, memory=50).double()
+    compare_with_oracle(head, logits, torch.randint(600, (size,)), torch.rand(size) < 0.9)
+
+
 def test_gradcheck():
     head = ResponsibleHead(4, 3, prior=COUNTS, memory=2, persist=False).double()
     assert torch.autograd.gradcheck(head, torch.randn(6, 4, dtype=torch.float64, requires_grad=True))

@@ -18,6 +18,7 @@ from torch.autograd.function import once_differentiable
 
 from rs_lightning.core.backend import Array, like, log, plain_arithmetic, stack, tensor
 from rs_lightning.core.mix import add_per_class
+from rs_lightning.core.products import matrix_vector, outer_sum, vector_matrix
 from rs_lightning.core.ranks import join_over_ranks, sum_over_ranks_
 
 
@@ -33,9 +34,9 @@ class Steps(torch.autograd.Function):
             likelihood.masked_fill_(~mask[:, None], 1.0)  # padding may hold NaN, which a weight of 0 would not hide
         matrix, prior, orbit = like(start, likelihood), start, []
         for _ in range(steps):
-            z = matrix @ prior
+            z = matrix_vector(matrix, prior)
             w = weight / z
-            g = sum_over_ranks_(w @ matrix)
+            g = sum_over_ranks_(vector_matrix(w, matrix))
             orbit.append((prior, z, w, g))
             last = prior * g
             prior = anchor + last
@@ -57,15 +58,15 @@ class Steps(torch.autograd.Function):
             for step in reversed(range(len(ctx.orbit))):
                 prior, z, w, g = ctx.orbit[step]
                 h = d * prior
-                u = -(matrix @ h) * w / z
+                u = -matrix_vector(matrix, h) * w / z
                 left += [w, u]
                 right += [h, prior]
                 if step:
-                    d = d * g + sum_over_ranks_(u @ matrix)
+                    d = d * g + sum_over_ranks_(vector_matrix(u, matrix))
         # The steps' gradients in F form one rank-2C product. The map ignores the scale of each row of F, so the
         # softmax's own gradient reduces to a multiplication by F.
-        rows, columns = tensor(stack(left).T), tensor(stack(right))
-        through_prior = torch.empty_like(likelihood).addmm_(rows, columns, beta=0).mul_(likelihood)
+        with plain_arithmetic(likelihood):
+            through_prior = outer_sum(tensor(stack(left)), tensor(stack(right)), likelihood).mul_(likelihood)
         return _shaped_like(grad, through_prior).add_(grad), None, None, None, None, None
 
 

@@ -93,8 +93,8 @@ def fit_calibration(scores: Tensor, labels: Tensor, trained: Tensor) -> Calibrat
     gain, freedom = problem.evaluate(problem.centre)[0] - loss, int(problem.counts.count_nonzero())
     proven = 2 * gain > freedom + 3 * math.sqrt(2 * freedom)  # three standard deviations of chi-squared
     misfit = _rehearse(torch.add(bias, scores, alpha=slope), labels, problem.counts)
-    tensors = (bias, problem.covariance(posterior), problem.counts, misfit)
-    return Calibration(slope, *(tensor.cpu() for tensor in tensors), proven)
+    covariance = problem.covariance(posterior)
+    return Calibration(slope, bias.cpu(), covariance.cpu(), problem.counts.cpu(), misfit.cpu(), proven)
 
 
 def _rehearse(log_likelihood: Tensor, labels: Tensor, counts: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test
+.PHONY: train test quick
 
 train: .venv/installed
 	$(BIN)/python scripts/train.py head=responsible C=4 $(ARGS)
@@ -11,6 +11,9 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2 $(ARGS)
+
+quick: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 -m "not slow" $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -20,7 +20,7 @@ import numpy as np
 import torch
 
 from rs_lightning import estimate_prior
-from rs_lightning.core.likelihood import Likelihood
+from rs_lightning.solver.likelihood import Likelihood
 
 PROBLEMS = [(100_000, 10, 1.0), (100_000, 10, 0.3), (20_000, 100, 1.5), (10_000, 1000, 2.5)]
 MIXSQP = """

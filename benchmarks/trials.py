@@ -21,7 +21,7 @@ Result = dict[str, Any]
 
 DEFAULT_HEAD = "head=responsible C=4 head.memory=auto head.persist=true head.init=counts"
 TEXT_HEAD = "head=responsible C=4 head.memory=0 head.persist=true head.init=counts"
-DETACHED = "head._target_=detached_head.DetachedHead"
+DETACHED = "head.gradient=false"
 
 _LAST_EPOCH_ONLY = (
     "monitor=null plots=false trainer.limit_val_batches=0 trainer.enable_checkpointing=false "

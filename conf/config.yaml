@@ -23,11 +23,12 @@ label_smoothing: 0.0
 monitor: val/uniform/balanced_accuracy # chooses the tested checkpoint; null tests the last
 plots: true
 
-# The responsible head's options. The other heads ignore them, so one sweep can cover all heads.
+# The responsible head's options. A head's file lists those that it `ignores`, so one sweep can cover all heads.
 head:
   memory: auto
   persist: true
   init: counts
+  gradient: null # true; false holds the batch's prior constant in the backward pass
 
 data:
   val_fraction: 0.1

@@ -7,29 +7,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rs_lightning.core.heads import EmpiricalHead as EmpiricalHead
-    from rs_lightning.core.heads import SoftmaxHead as SoftmaxHead
-    from rs_lightning.core.responsible import ResponsibleHead as ResponsibleHead
-    from rs_lightning.core.shift import LabelShift as LabelShift
-    from rs_lightning.core.solver import estimate_prior as estimate_prior
-    from rs_lightning.core.tracker import PriorTracker as PriorTracker
+    from rs_lightning.heads import EmpiricalHead as EmpiricalHead
+    from rs_lightning.heads import Head as Head
+    from rs_lightning.heads import ResponsibleHead as ResponsibleHead
+    from rs_lightning.heads import SoftmaxHead as SoftmaxHead
     from rs_lightning.metrics import ClassMetrics as ClassMetrics
+    from rs_lightning.prediction.predictor import Predictor as Predictor
     from rs_lightning.report.summary import summarize_sweep as summarize_sweep
-    from rs_lightning.runs.monitor import PriorMonitor as PriorMonitor
-    from rs_lightning.runs.predictor import Predictor as Predictor
+    from rs_lightning.shift.label_shift import LabelShift as LabelShift
+    from rs_lightning.shift.tracker import PriorTracker as PriorTracker
+    from rs_lightning.solver.estimate import estimate_prior as estimate_prior
     from rs_lightning.training.classifier import Classifier as Classifier
+    from rs_lightning.training.monitor import PriorMonitor as PriorMonitor
 
 _HOMES = {
     "ClassMetrics": "metrics",
     "Classifier": "training.classifier",
-    "EmpiricalHead": "core.heads",
-    "LabelShift": "core.shift",
-    "Predictor": "runs.predictor",
-    "PriorMonitor": "runs.monitor",
-    "PriorTracker": "core.tracker",
-    "ResponsibleHead": "core.responsible",
-    "SoftmaxHead": "core.heads",
-    "estimate_prior": "core.solver",
+    "EmpiricalHead": "heads",
+    "Head": "heads",
+    "LabelShift": "shift.label_shift",
+    "Predictor": "prediction.predictor",
+    "PriorMonitor": "training.monitor",
+    "PriorTracker": "shift.tracker",
+    "ResponsibleHead": "heads",
+    "SoftmaxHead": "heads",
+    "estimate_prior": "solver.estimate",
     "summarize_sweep": "report.summary",
 }
 __all__ = list(_HOMES)

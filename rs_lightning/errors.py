@@ -1,6 +1,10 @@
 """Errors that the commands report without a traceback."""
 
-from collections.abc import Iterable
+import signal
+import threading
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -23,3 +27,34 @@ class Interrupted(SystemExit):
 
     def __reduce__(self) -> tuple[type, tuple[int]]:  # a launcher's worker sends it to the main process
         return Interrupted, (self.signal_number,)
+
+
+class RankFailure(Exception):
+    """Carries the message or traceback of the first rank to fail."""
+
+
+def error_message(error: Exception) -> str:
+    """A message for what users can mend, and a traceback for the rest."""
+    if isinstance(error, InputError):
+        return f"Error: {error}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"Error: {error}. Check the path, its permissions and the free space, then repeat the command."
+    if isinstance(error, RankFailure):
+        return str(error)
+    return "".join(traceback.format_exception(error)).rstrip()
+
+
+@contextmanager
+def exiting_on_signals() -> Iterator[None]:
+    """Unwind at once, which unlike the signal's own action removes half-written files. Training has its own handler."""
+
+    def stop(number: int, frame: object) -> None:
+        raise Interrupted(number)
+
+    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

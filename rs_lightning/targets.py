@@ -9,7 +9,7 @@ from typing import Any
 
 from rs_lightning.errors import InputError, suggestion
 
-_OURS = re.compile(r"rs_lightning\.(backbones\.[A-Z]\w*|(core\.(heads|responsible|baselines)\.)?[A-Z]\w*Head)")
+_OURS = re.compile(r"rs_lightning\.(backbones\.[A-Z]\w*|(heads\.|core\.(heads|responsible|baselines)\.)?[A-Z]\w*Head)")
 _HYDRA_KEYS = {"_target_", "_args_", "_partial_", "_convert_", "_recursive_"}
 
 

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 from rs_lightning import Classifier, EmpiricalHead, ResponsibleHead, SoftmaxHead
-from rs_lightning.core.baselines import BatchCountsHead, PostHocHead, ResampledHead, WeightedHead
+from rs_lightning.heads import BatchCountsHead, PostHocHead, ResampledHead, WeightedHead
 from rs_lightning.training.schedules import cosine, drops
 
 SHARES = torch.tensor(COUNTS) / 100

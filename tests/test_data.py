@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from rs_lightning.data.array_encoder import ArrayEncoder
 from rs_lightning.data.augment import shift_and_flip
 from rs_lightning.data.batches import IGNORED, Batches
+from rs_lightning.data.encoders.array import ArrayEncoder
 from rs_lightning.data.gmm import MEANS, VARIANCES, draw_mixture
 from rs_lightning.data.source import TEST, TRAIN, Source, Split
 from rs_lightning.data.splits import SplitPlan, split_source
@@ -31,7 +31,7 @@ def counts(split, classes=0):
 
 
 def rows(split):
-    return split.rows.flatten().long().tolist()
+    return split.inputs.flatten().long().tolist()
 
 
 @pytest.mark.parametrize(("classes", "each", "total"), [(10, 5000, 12406), (100, 500, 10847)])
@@ -98,9 +98,9 @@ def test_the_mixture_has_its_parameters_and_the_asked_imbalance(imbalance):
     sizes = {"train_size": 7000, "val_size": 10, "test_size": 5000}
     data = split_source(draw_mixture(0, **sizes), SplitPlan(profile=[31, 2, 33, 3, 32], **sizes), imbalance, 0)
     assert max(counts(data.train)) / min(counts(data.train)) == pytest.approx(imbalance)
-    assert len(data.train.rows.unique(dim=0)) == len(data.train)
+    assert len(data.train.inputs.unique(dim=0)) == len(data.train)
     for k in range(5):
-        points = data.test.rows[data.test.labels == k].numpy()
+        points = data.test.inputs[data.test.labels == k].numpy()
         np.testing.assert_allclose(points.mean(0), MEANS[k], atol=0.4)
         np.testing.assert_allclose(points.var(0), VARIANCES[k], rtol=0.2)
 
@@ -154,7 +154,7 @@ def test_mnist_files_are_read(tmp_path):
         (raw / f"{part}-labels-idx1-ubyte").write_bytes(np.array([2049, 6], ">i4").tobytes() + bytes([3, 7] * 3))
     data = split_source(read_vision("MNIST", str(tmp_path)), SplitPlan(), None, 0)
     assert data.classes == ["3", "7"]
-    assert np.array_equal(data.test.rows, images[:, None])
+    assert np.array_equal(data.test.inputs, images[:, None])
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 from rs_lightning import ResponsibleHead
-from rs_lightning.core.baselines import BatchCountsHead
+from rs_lightning.heads import BatchCountsHead
 
 multiprocessing.set_forkserver_preload(["rs_lightning.training.classifier", "torch._dynamo"])
 
@@ -83,6 +83,7 @@ def own_loop(rank, kind, options, wrapping):
     [
         (ResponsibleHead, {"iterations": 4, "memory": 0}, "ddp"),
         (ResponsibleHead, {"iterations": 4}, "ddp"),
+        (ResponsibleHead, {"iterations": 4, "memory": 5, "gradient": False}, "ddp"),
         (ResponsibleHead, {"iterations": math.inf, "memory": 5}, "ddp"),
         (ResponsibleHead, {"iterations": 2, "memory": 5}, "compiled"),
         (ResponsibleHead, {"iterations": 4, "memory": 5}, "fsdp"),
@@ -91,6 +92,22 @@ def own_loop(rank, kind, options, wrapping):
 )
 def test_a_users_own_loop_equals_one_process(kind, options, wrapping):
     on_ranks(own_loop, kind, options, wrapping)
+
+
+def count_backward_sums(rank):
+    dist.init_process_group("gloo", rank=rank, world_size=2)
+    calls, all_reduce = [], dist.all_reduce
+    dist.all_reduce = lambda *arguments: calls.append(all_reduce(*arguments))
+    for iterations in (4, math.inf):
+        for gradient in (True, False):
+            output = ResponsibleHead(3, iterations, gradient=gradient)(torch.randn(8, 3, requires_grad=True))
+            calls.clear()
+            output.sum().backward()
+            assert bool(calls) == gradient
+
+
+def test_without_the_gradient_the_backward_pass_sums_nothing_over_ranks():
+    on_ranks(count_backward_sums)
 
 
 def fit_and_validate(rank):

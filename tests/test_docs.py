@@ -13,10 +13,10 @@ import yaml
 from commanding import ROOT, free_port
 from own_runs import claims
 
-from rs_lightning.commands.train import CONF, main
-from rs_lightning.runs.settings import flatten
+from rs_lightning.commands.train import main
+from rs_lightning.jobs.settings import CONF, flatten
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WITH_SNIPPETS = [page for page in PAGES if "```python" in page.read_text(encoding="utf-8")]
 WITH_DOCTESTS = [path for path in sorted((ROOT / "rs_lightning").rglob("*.py")) if b">>> " in path.read_bytes()]
 

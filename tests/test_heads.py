@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from rs_lightning import EmpiricalHead, ResponsibleHead, SoftmaxHead
-from rs_lightning.core.memory import auto_memory
+from rs_lightning.heads.memory import auto_memory
 
 COUNTS = [60.0, 25.0, 10.0, 5.0]
 HEADS = {
@@ -23,13 +23,6 @@ HEADS = {
     "solved-auto": lambda prior=COUNTS: ResponsibleHead(4, math.inf, prior=prior),
 }
 every_head = pytest.mark.parametrize("make", HEADS.values(), ids=HEADS)
-
-
-@pytest.fixture(autouse=True, params=["numpy", "torch"])
-def backend(request, monkeypatch):
-    """Small CPU batches run on NumPy views, so every test here runs both ways."""
-    if request.param == "torch":
-        monkeypatch.setattr("rs_lightning.core.backend.MOST_FOR_NUMPY", -1)
 
 
 def state(head):
@@ -96,11 +89,22 @@ def test_infinite_iterations_are_the_limit_of_finite_ones(memory, device):
     compare_with_oracle(head, logits, labels, torch.arange(40, device=device) > 2, steps=300)
 
 
-@pytest.mark.parametrize("size", [200, 202, 203])
-def test_batches_large_enough_for_row_blocks(size):
-    logits = torch.randn(size, 600, dtype=torch.float64)
+def test_many_classes():
+    logits = torch.randn(203, 600, dtype=torch.float64)
     head = ResponsibleHead(600, 3, memory=50).double()
-    compare_with_oracle(head, logits, torch.randint(600, (size,)), torch.rand(size) < 0.9)
+    compare_with_oracle(head, logits, torch.randint(600, (203,)), torch.rand(203) < 0.9)
+
+
+@pytest.mark.parametrize("iterations", [1, 4, math.inf])
+def test_without_the_gradient_the_prior_is_a_constant(iterations):
+    labels = torch.arange(40) % 4
+    logits = torch.randn(40, 4, dtype=torch.float64) + 3 * torch.eye(4)[labels]
+    head, exact = (ResponsibleHead(4, iterations, prior=COUNTS, memory=5, gradient=g).double() for g in (False, True))
+    _, mix, _ = responsible_step(logits, head.prior, min(iterations, 300), 5, 5)
+    expected = value_and_gradient(lambda values: values + mix.log(), logits, labels)
+    assert_close(value_and_gradient(head, logits, labels), expected, rtol=1e-4, atol=1e-6)
+    assert not torch.allclose(value_and_gradient(exact, logits, labels)[1], expected[1], atol=1e-4)
+    assert_close(state(head), state(exact))
 
 
 def test_gradcheck():

@@ -5,8 +5,8 @@ import pytest
 import torch
 from PIL import Image
 
+from rs_lightning.data.encoders.image import ImageEncoder
 from rs_lightning.data.folder import read_folder
-from rs_lightning.data.image_encoder import ImageEncoder
 from rs_lightning.data.image_files import read_image
 from rs_lightning.data.source import TEST, TRAIN
 from rs_lightning.errors import InputError

@@ -12,8 +12,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 from rs_lightning import LabelShift, PriorTracker
-from rs_lightning.core import calibration
 from rs_lightning.errors import InputError
+from rs_lightning.shift import calibration
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::FutureWarning:sklearn.*")
 TRAINED = np.array([0.6, 0.25, 0.1, 0.05])

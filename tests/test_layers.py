@@ -10,14 +10,20 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "rs_lightning"
 # From the bottom: a layer's modules, and the libraries that it adds to those of the layers below.
 LAYERS = [
-    ("__init__ errors extras files targets", ""),
-    ("core", "torch numpy"),
-    (
-        "data backbones metrics",
-        "torchvision torchmetrics sklearn scipy pandas pyarrow openpyxl PIL filelock timm transformers tokenizers",
-    ),
+    ("__init__ errors extras files targets vocabulary", ""),
+    ("figures metrics mix ranks tensors terminal", "torch numpy torchmetrics scipy matplotlib rich"),
+    ("solver", ""),
+    ("heads", ""),
+    ("shift", ""),
+    ("core", ""),
+    ("data", "torchvision sklearn pandas pyarrow openpyxl PIL filelock tokenizers"),
+    ("backbones", "timm transformers"),
+    ("jobs", "yaml"),
+    ("report", "jinja2 markupsafe"),
     ("training", "lightning"),
-    ("runs report", "wandb matplotlib safetensors rich yaml jinja2 markupsafe onnx onnxruntime onnxscript"),
+    ("prediction", "safetensors onnx onnxruntime onnxscript"),
+    ("runs", "wandb"),
+    ("launch", ""),
     ("commands", "hydra omegaconf"),
 ]
 
@@ -27,7 +33,7 @@ def imported(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield "." * node.level + (node.module or "")
+            yield from (f"{'.' * node.level}{node.module or ''}.{alias.name}" for alias in node.names)
 
 
 @pytest.mark.parametrize("level", range(len(LAYERS)))
@@ -50,8 +56,26 @@ def test_every_module_has_a_layer():
     assert found == {name for names, _ in LAYERS for name in names.split()}
 
 
+def test_a_run_and_the_report_know_nothing_of_each_other():
+    for folder, other in (("runs", "report"), ("report", "runs")):
+        names = [name for path in PACKAGE.glob(f"{folder}/**/*.py") for name in imported(path)]
+        assert names
+        assert [name for name in names if name.startswith(f"rs_lightning.{other}")] == []
+
+
+def loaded_by(statement):
+    code = f"import sys; {statement}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
+def test_settings_are_checked_before_torch_loads():
+    modules = [f"rs_lightning.jobs.{path.stem}" for path in PACKAGE.glob("jobs/[a-z]*.py")]
+    loaded = loaded_by(f"import rs_lightning.commands.train, {', '.join(modules)}")
+    assert "hydra" in loaded
+    assert "torch" not in loaded
+
+
 def test_a_head_imports_no_framework():
-    code = "import sys; from rs_lightning import ResponsibleHead; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    loaded = loaded_by("from rs_lightning import ResponsibleHead")
     assert "torch" in loaded
     assert not loaded & {"lightning", "hydra", "wandb", "torchmetrics", "pandas"}

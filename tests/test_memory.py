@@ -6,9 +6,9 @@ import pytest
 import torch
 from oracle import exact_log_likelihoods, responsible_step
 
-from rs_lightning.core.memory import auto_memory
-from rs_lightning.core.mix import FLOOR
-from rs_lightning.core.responsible import ResponsibleHead
+from rs_lightning.heads.memory import auto_memory
+from rs_lightning.heads.responsible import ResponsibleHead
+from rs_lightning.mix import FLOOR
 
 
 def long_tail(num_classes, ratio):

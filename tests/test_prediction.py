@@ -15,9 +15,9 @@ from own_runs import assert_reproduces, claims, train
 
 from rs_lightning import LabelShift, Predictor
 from rs_lightning.commands.predict import main
-from rs_lightning.data import tables
+from rs_lightning.data.tables import files as tables
 from rs_lightning.errors import InputError
-from rs_lightning.runs import priors
+from rs_lightning.prediction import priors
 
 TEST = claims(300, 1)
 SHIFTED = claims(2500, 2, shares=(0.1, 0.2, 0.7))

@@ -12,7 +12,7 @@ from tiny_models import tiny_bert, tiny_timm, tiny_vit
 
 from rs_lightning.backbones.hugging_face import HuggingFace
 from rs_lightning.backbones.pretrained import Timm, Torchvision
-from rs_lightning.data.text_encoder import Texts
+from rs_lightning.data.encoders.text import Texts
 from rs_lightning.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(1, 9, 13, 3), dtype=np.uint8).repeat(8, 1).repeat(8, 2)

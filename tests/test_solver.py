@@ -9,9 +9,9 @@ from scipy.optimize import minimize
 from scipy.stats import norm
 
 from rs_lightning import estimate_prior
-from rs_lightning.core import likelihood
-from rs_lightning.core.solver import ConvergenceWarning
 from rs_lightning.errors import InputError
+from rs_lightning.solver import likelihood
+from rs_lightning.solver.estimate import ConvergenceWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 every_method = pytest.mark.parametrize("method", ["accelerated", "newton", "em"])

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from rs_lightning.data.encoders.table import TableEncoder
 from rs_lightning.data.source import TEST, TRAIN, VAL
 from rs_lightning.data.splits import SplitPlan, split_source
-from rs_lightning.data.table_encoder import TableEncoder
 from rs_lightning.data.table_source import read_table
-from rs_lightning.data.tables import Rows
+from rs_lightning.data.tables.files import Rows
 from rs_lightning.errors import InputError
 
 
@@ -90,8 +90,8 @@ def test_preprocessing_sees_training_rows_only(frame, tmp_path):
     test = saved(frame.assign(amount=frame.amount + 1000).iloc[:, ::-1], tmp_path / "test.csv")
     source = read_table(saved(frame, tmp_path / "train.csv"), "outcome", test_path=test)
     data = split_source(source, SplitPlan(), None, 0)
-    assert abs(data.train.rows[:, 0].mean()) < 1e-5
-    assert data.test.rows[:, 0].min() > 50
+    assert abs(data.train.inputs[:, 0].mean()) < 1e-5
+    assert data.test.inputs[:, 0].min() > 50
     assert [data.classes[code] for code in data.test.labels] == frame.outcome.tolist()
 
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rs_lightning.data.cells import parse_numbers
-from rs_lightning.data.tables import Table
+from rs_lightning.data.tables.cells import parse_numbers
+from rs_lightning.data.tables.files import Table
 from rs_lightning.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Windows-1252")

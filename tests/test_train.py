@@ -81,7 +81,8 @@ def test_every_config_composes_and_fits_its_targets(override):
     with initialize_config_dir(str(CONF), version_base="1.3"):
         config = compose("config", [override])
     for group in ("backbone", "head", "optimizer"):
-        given = set(config[group]) - {"name", "_target_", "memory", "persist", "init", "run", "trust_code"}
+        shared = {"memory", "persist", "init", "gradient", "ignores"}
+        given = set(config[group]) - {"name", "_target_", "run", "trust_code", *shared}
         assert given <= set(parameters(locate(config[group]._target_)))
     assert callable(locate(config.data._target_))
 

@@ -1,5 +1,5 @@
 # @package _global_
-# The Gaussian mixture of Coatney (2020), Tables 5.4 and 5.5. See docs/reproduction.md.
+# The Gaussian mixture of Coatney (2020), Tables 5.4 and 5.5. See docs/results/reproduction.md.
 defaults:
   - override /data: gmm
   - override /backbone: dissertation_mlp

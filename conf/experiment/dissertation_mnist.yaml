@@ -1,5 +1,5 @@
 # @package _global_
-# MNIST by Benford's law, from Coatney (2020), Tables 5.7 to 5.9. See docs/reproduction.md.
+# MNIST by Benford's law, from Coatney (2020), Tables 5.7 to 5.9. See docs/results/reproduction.md.
 defaults:
   - override /data: mnist
   - override /backbone: dissertation_cnn

@@ -1,3 +1,4 @@
 name: batch_counts
-_target_: rs_lightning.core.baselines.BatchCountsHead
+_target_: rs_lightning.heads.BatchCountsHead
 smoothing: 10.0
+ignores: [C, memory, persist, init, gradient]

@@ -1,2 +1,3 @@
 name: posthoc
-_target_: rs_lightning.core.baselines.PostHocHead
+_target_: rs_lightning.heads.PostHocHead
+ignores: [C, memory, persist, init, gradient]

@@ -1,2 +1,3 @@
 name: resampled
-_target_: rs_lightning.core.baselines.ResampledHead
+_target_: rs_lightning.heads.ResampledHead
+ignores: [C, memory, persist, init, gradient]

@@ -1,3 +1,4 @@
 name: weighted
-_target_: rs_lightning.core.baselines.WeightedHead
+_target_: rs_lightning.heads.WeightedHead
 beta: 1.0
+ignores: [C, memory, persist, init, gradient]

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from rs_lightning.backbones.pretrained import check_size, fetching
 from rs_lightning.backbones.transfer import Transfer
-from rs_lightning.data.image_encoder import ImageEncoder
-from rs_lightning.data.text_encoder import PADDING, TextEncoder, Texts
+from rs_lightning.data.encoders.image import ImageEncoder
+from rs_lightning.data.encoders.text import PADDING, TextEncoder, Texts
 from rs_lightning.errors import InputError
 from rs_lightning.extras import require
 

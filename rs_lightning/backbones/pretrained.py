@@ -1,15 +1,17 @@
 """Image models from torchvision and timm, by name and with their own preprocessing."""
 
+import json
 import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from rs_lightning.backbones.transfer import Transfer, remove_last_layer
-from rs_lightning.data.image_encoder import ImageEncoder
+from rs_lightning.data.encoders.image import ImageEncoder
 from rs_lightning.errors import InputError, suggestion
 from rs_lightning.extras import require
 
@@ -121,9 +123,8 @@ class Timm(Transfer):
 def _timm_architecture(timm: Any, model: str, image_size: int | None) -> dict[str, Any]:
     source, name = timm.models.parse_model_name(model)
     if source:
-        hub = timm.models._hub
         with fetching(model, "Check the name and the connection."):
-            read = hub.load_model_config_from_path if source == "local-dir" else hub.load_model_config_from_hf
+            read = _local_config if source == "local-dir" else timm.models.load_model_config_from_hf
             facts, name, options = read(name)
     else:
         if not timm.is_model(name):
@@ -132,5 +133,12 @@ def _timm_architecture(timm: Any, model: str, image_size: int | None) -> dict[st
             found = timm.models.get_pretrained_cfg(name)
             facts, name, options = found.to_dict() if found else {}, name.partition(".")[0], {}
     if facts.get("fixed_input_size"):
-        options["img_size"] = image_size or list(facts["input_size"][1:])
+        options["img_size"] = image_size or options.get("img_size") or list(facts["input_size"][1:])
     return {"name": name, "options": options | {"num_classes": 0}}
+
+
+def _local_config(folder: str) -> tuple[dict[str, Any], str, dict[str, Any]]:
+    """As `load_model_config_from_hf`, whose counterpart for a folder is private to timm."""
+    config = json.loads(Path(folder, "config.json").read_bytes())
+    facts, options = config.get("pretrained_cfg", config), config.get("model_args") or {}
+    return facts, config["architecture"], options

@@ -39,6 +39,11 @@ class Transfer(nn.Module):
     def penalty(self) -> Tensor:
         return self.last.penalty()
 
+    def last_config(self) -> dict[str, Any]:
+        """What rebuilds `last` alone, which is all that a frozen backbone's checkpoints hold."""
+        sizes = {"input_shape": [self.width], "num_classes": self.last.layer.out_features}
+        return {"_target_": "rs_lightning.backbones.Linear", **sizes, "l2": self.last.l2}
+
     def standardize(self, features: Tensor) -> Tensor:
         return (features - self.centre) / self.spread
 

@@ -2,16 +2,16 @@
 
 import argparse
 import io
-import signal
 import sys
 import warnings
 from contextlib import ExitStack
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from rs_lightning.errors import InputError, Interrupted, suggestion
-
-_NAMED_PRIORS = ("trained", "uniform", "estimate")
+from rs_lightning.errors import InputError, exiting_on_signals
+from rs_lightning.terminal import show_warning
+from rs_lightning.vocabulary import NAMED_PRIORS, check_prior_name
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -23,25 +23,15 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("--output and --prior estimate need INPUT, the new data")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # An exception, unlike the signal's own action, removes the half-written file on its way out.
-    previous = signal.signal(signal.SIGTERM, _stop)
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        with exiting_on_signals(), warnings.catch_warnings():
+            warnings.showwarning = show_warning
             _check_paths(arguments)
             _predict(arguments)
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: cannot write {arguments.output or arguments.onnx}: {error}. Check its folder and the disk.")
-    except KeyboardInterrupt:
-        sys.exit(130)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
-def _stop(number: int, frame: object) -> None:
-    raise Interrupted(number)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -82,11 +72,10 @@ def _check_paths(arguments: argparse.Namespace) -> None:
     if arguments.input and not arguments.input.exists():
         raise InputError(f"There is no file or folder {arguments.input}. Check the path.")
     read = [arguments.input] if arguments.input else []
-    if arguments.prior not in _NAMED_PRIORS:
+    if arguments.prior not in NAMED_PRIORS:
         read.append(Path(arguments.prior).expanduser())
         if not read[-1].is_file():
-            hint = suggestion(arguments.prior, _NAMED_PRIORS)
-            raise InputError(f"--prior takes trained, uniform, estimate or a file, not {arguments.prior!r}.{hint}")
+            check_prior_name(arguments.prior, "--prior", "a file")
     for flag, path, suffixes in (
         ("--output", arguments.output, (".csv", ".tsv", ".parquet")),
         ("--onnx", arguments.onnx, (".onnx",)),
@@ -100,30 +89,30 @@ def _check_paths(arguments: argparse.Namespace) -> None:
 
 
 def _predict(arguments: argparse.Namespace) -> None:
-    from rs_lightning.runs.inference import Inference
-    from rs_lightning.runs.inputs import open_file
-    from rs_lightning.runs.predictions import estimated, score, write_predictions
-    from rs_lightning.runs.priors import read_prior
-    from rs_lightning.runs.saved_model import SavedModel
+    from rs_lightning.data.inputs import FileOptions
+    from rs_lightning.prediction.inference import Inference
+    from rs_lightning.prediction.output import estimated, logit_chunks, write_predictions
+    from rs_lightning.prediction.priors import read_prior
+    from rs_lightning.prediction.saved_model import SavedModel
 
     model = SavedModel.load(arguments.run_dir, trust_code=arguments.trust_code)
     inference = Inference(model, arguments.device)
     prior: Any = arguments.prior
-    if prior not in _NAMED_PRIORS:
+    if prior not in NAMED_PRIORS:
         prior = read_prior(Path(prior).expanduser(), model.classes, arguments.decimal)
     with ExitStack() as stack:
         if arguments.input:
-            options = {name: getattr(arguments, name) for name in ("keep", "sheet", "decimal", "array")}
-            scored = score(inference, open_file(arguments.input, model.encoder, **options))
+            options = FileOptions(**{field.name: getattr(arguments, field.name) for field in fields(FileOptions)})
+            chunks = logit_chunks(inference, model.encoder.read(arguments.input, options))
         if arguments.prior == "estimate":
             folder = (arguments.output or arguments.onnx).parent
-            prior, scored = stack.enter_context(estimated(inference, scored, folder))
+            prior, chunks = stack.enter_context(estimated(inference, chunks, folder))
             print(prior)
         if arguments.output:
-            count = write_predictions(arguments.output, scored, inference.rule(prior), model.classes)
+            count = write_predictions(arguments.output, chunks, inference.rule(prior), model.classes)
             print(f"Wrote {count:,} prediction{'s' * (count != 1)} to {arguments.output}")
     if arguments.onnx:
-        from rs_lightning.runs.onnx_export import export_onnx
+        from rs_lightning.prediction.onnx_export import export_onnx
 
         export_onnx(inference, arguments.onnx, prior)
         print(f"Wrote {arguments.onnx}, and checked it in onnxruntime")

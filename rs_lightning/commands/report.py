@@ -7,7 +7,8 @@ from pathlib import Path
 
 from rs_lightning.errors import InputError
 from rs_lightning.files import write_text
-from rs_lightning.report.labels import METRICS, printable
+from rs_lightning.report.naming import METRICS
+from rs_lightning.terminal import printable
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -62,7 +63,7 @@ def _report(sweep_dir: Path, baseline: str | None, metric: str, output: Path) ->
         raise InputError(f"No run has a value for {metric}. Choose --metric from: {', '.join(report.metrics)}.")
 
     from rs_lightning.report.page import render_page
-    from rs_lightning.report.terminal import print_report
+    from rs_lightning.report.printing import print_report
 
     # The files come first, so that `rs-report ... | head` still writes them.
     page = render_page(report, metric)

@@ -1,6 +1,5 @@
-"""A sweep's job records. They are files, since a launcher may run the jobs on other machines."""
+"""Following a Hydra sweep: its plan, each job's outcome, and the closing summary."""
 
-import hashlib
 import os
 import re
 import shlex
@@ -14,13 +13,12 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.experimental.callback import Callback
+from hydra.utils import get_object
 from omegaconf import DictConfig
 
-from rs_lightning.errors import InputError, Interrupted
-from rs_lightning.files import read_json, write_json
-from rs_lightning.runs.job import describe
-from rs_lightning.runs.processes import leads
-from rs_lightning.runs.settings import JOB_FORMAT
+from rs_lightning.errors import Interrupted, error_message
+from rs_lightning.jobs.cluster import leads
+from rs_lightning.jobs.records import Record, read_record, record_path, record_paths, record_plan
 
 
 class SweepSummary(Callback):
@@ -29,27 +27,19 @@ class SweepSummary(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         self.sweep = Path(config.hydra.sweep.dir).resolve()
         self.planned = _plan(config)
-        if not _writes():
-            return
-        for path in self.sweep.glob("jobs/*.json"):
-            if _status(path) == "pending":  # an earlier plan's, perhaps with a typo
-                path.unlink()
-        for overrides in self.planned:
-            if _status(_path(self.sweep, overrides)) != "done":
-                _write(self.sweep, overrides, "pending")
+        if _writes():
+            record_plan(self.sweep, self.planned)
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         if not _writes():
             return
-        paths = [_path(self.sweep, overrides) for overrides in self.planned] or sorted(self.sweep.glob("jobs/*.json"))
-        records = [read_json(path, JOB_FORMAT) for path in paths]
-        failed = [record for record in records if record["status"] != "done"]
+        paths = [record_path(self.sweep, overrides) for overrides in self.planned] or record_paths(self.sweep)
+        records = [read_record(path) for path in paths]
+        failed = [record for record in records if record.status != "done"]
         print(f"\n{len(records) - len(failed)} of {len(records)} jobs finished.")
         print(f"For the comparison: rs-report {shlex.quote(str(self.sweep))}")
         if failed:
-            lines = [
-                f"  {' '.join(record['overrides'])}\n    {record['error'] or record['status']}" for record in failed
-            ]
+            lines = [f"  {' '.join(record.overrides)}\n    {record.error or record.status}" for record in failed]
             again = f"To run these alone, repeat the command with {override('hydra.sweep.dir', self.sweep)}"
             sys.exit("\n".join([f"{len(failed)} failed:", *lines, again]))
 
@@ -61,7 +51,7 @@ def recorded(sweep: Path, overrides: Sequence[str]) -> Iterator[Callable[[Path],
 
     def note(status: str, error: str | None = None) -> None:
         if _writes():
-            _write(sweep, overrides, status, directory, error)
+            Record(list(overrides), status, directory, error).write(sweep)
 
     def place(path: Path) -> None:
         nonlocal directory
@@ -78,7 +68,7 @@ def recorded(sweep: Path, overrides: Sequence[str]) -> Iterator[Callable[[Path],
         print(f"Stopped. To resume, repeat the command with {override('hydra.sweep.dir', sweep)}", file=sys.stderr)
         raise
     except (Exception, SystemExit) as error:
-        text = describe(error) if isinstance(error, Exception) else f"Error: the job called exit({error.code!r})."
+        text = error_message(error) if isinstance(error, Exception) else f"Error: the job called exit({error.code!r})."
         print(text, file=sys.stderr)
         note("failed", text.splitlines()[-1])
     else:
@@ -93,33 +83,16 @@ def override(key: str, path: Path) -> str:
 
 def _plan(config: DictConfig) -> list[list[str]]:
     """Each job's overrides. A sweeper that searches chooses them as it goes, so it has no plan."""
-    from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-
-    if not config.hydra.sweeper._target_.endswith("BasicSweeper"):
+    # Private to Hydra. Without it, jobs are recorded only as they start.
+    split = getattr(get_object(config.hydra.sweeper._target_), "split_arguments", None)
+    if split is None:
         return []
     swept = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
     groups = OverridesParser.create(GlobalHydra.instance().config_loader()).parse_overrides(
         [*swept, *config.hydra.overrides.task]
     )
-    return [job for batch in BasicSweeper.split_arguments(groups, None) for job in batch]
+    return [job for batch in split(groups, None) for job in batch]
 
 
 def _writes() -> bool:
     return leads({"devices": "auto"}) and os.environ.get("NODE_RANK", "0") == "0"
-
-
-def _path(sweep: Path, overrides: Sequence[str]) -> Path:
-    return sweep / "jobs" / f"{hashlib.sha256(repr(sorted(overrides)).encode()).hexdigest()[:16]}.json"
-
-
-def _status(path: Path) -> str | None:
-    with suppress(InputError):  # a missing or damaged record is written afresh
-        return read_json(path, JOB_FORMAT)["status"]
-    return None
-
-
-def _write(
-    sweep: Path, overrides: Sequence[str], status: str, directory: str | None = None, error: str | None = None
-) -> None:
-    record = {"overrides": list(overrides), "status": status, "directory": directory, "error": error}
-    write_json(_path(sweep, overrides), {"format": JOB_FORMAT, **record})

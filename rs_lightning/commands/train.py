@@ -5,9 +5,10 @@ import math
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -17,17 +18,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rs_lightning.commands.sweep import override, recorded
-from rs_lightning.errors import InputError, Interrupted, suggestion
-from rs_lightning.runs.checks import check_config
-from rs_lightning.runs.directory import directory_name, discard_if_unused, identity
-from rs_lightning.runs.job import complete, describe, exiting_on_signals
-from rs_lightning.runs.processes import leads
-from rs_lightning.runs.settings import Job, flatten
-from rs_lightning.runs.tables import brief_result, print_result
+from rs_lightning.errors import InputError, Interrupted, error_message, exiting_on_signals, suggestion
+from rs_lightning.jobs.checks import check_config
+from rs_lightning.jobs.cluster import leads
+from rs_lightning.jobs.directory import directory_name, discard_if_unused, identity
+from rs_lightning.jobs.settings import CONF, Job, flatten
+from rs_lightning.launch.job import complete
+from rs_lightning.runs.printing import brief_result, print_result
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# Inside the package in a wheel, and beside it in a checkout.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _GROUPS_WITH_TARGETS = ("backbone", "data", "head", "optimizer", "scheduler")
 
 
@@ -37,8 +35,7 @@ def main(argv: list[str] | None = None) -> None:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # for a `_target_` in the user's own folder
     arguments = _with_custom_groups(sys.argv[1:] if argv is None else argv)
-    # Hydra reads sys.argv, and prints errors its own way unless it is asked to raise them.
-    with patch.object(sys, "argv", [sys.argv[0], *arguments]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+    with _as_hydra_expects(arguments):
         try:
             with exiting_on_signals():
                 hydra.main(str(CONF), "config", version_base="1.3")(_task)()
@@ -48,7 +45,20 @@ def main(argv: list[str] | None = None) -> None:
             sys.stdout = None
             sys.exit(1)
         except Exception as error:
-            sys.exit(describe(error))
+            sys.exit(error_message(error))
+
+
+@contextmanager
+def _as_hydra_expects(arguments: list[str]) -> Iterator[None]:
+    """Hydra reads sys.argv, and prints errors its own way unless it is asked to raise them."""
+    argv, environment = sys.argv, dict(os.environ)
+    sys.argv, os.environ["HYDRA_FULL_ERROR"] = [argv[0], *arguments], "1"
+    try:
+        yield
+    finally:
+        sys.argv = argv
+        os.environ.clear()  # of what Lightning and wandb set, too
+        os.environ.update(environment)
 
 
 def _task(composed: DictConfig) -> None:
@@ -59,7 +69,7 @@ def _task(composed: DictConfig) -> None:
         try:
             _single(composed, directory, typed)
         except Exception as error:
-            sys.exit(describe(error))  # before Hydra adds a line of its own
+            sys.exit(error_message(error))  # before Hydra adds a line of its own
         return
     sweep = Path(hydra_config.sweep.dir).resolve()
     with exiting_on_signals(), recorded(sweep, typed) as place:  # a launcher may run this in a process of its own

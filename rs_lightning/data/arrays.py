@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rs_lightning.data.array_encoder import ArrayEncoder
+from rs_lightning.data.encoders.array import ArrayEncoder
 from rs_lightning.data.labels import encode_labels, match_labels
 from rs_lightning.data.source import TEST, TRAIN, VAL, Source
 from rs_lightning.errors import InputError

@@ -56,9 +56,9 @@ class Batches:
 
     def __post_init__(self) -> None:
         self._length = len(self._global(0))
-        self._rows, self._labels = self.split.rows, self.split.labels
-        if isinstance(self._rows, Tensor) and _fits(self._rows, self.device):
-            self._rows, self._labels = self._rows.to(self.device), self._labels.to(self.device)
+        self._inputs, self._labels = self.split.inputs, self.split.labels
+        if isinstance(self._inputs, Tensor) and _fits(self._inputs, self.device):
+            self._inputs, self._labels = self._inputs.to(self.device), self._labels.to(self.device)
 
     def __len__(self) -> int:
         return self._length
@@ -75,12 +75,14 @@ class Batches:
         return global_batches(self.split, self.size, self.order, np.random.default_rng([self.seed, epoch]))
 
     def _read(self, indices: Iterable[Tensor]) -> Iterable[Tensor]:
-        rows: Any = self._rows
-        if isinstance(rows, Tensor):
-            return (rows.index_select(0, chosen) for chosen in indices)
+        inputs: Any = self._inputs
+        if isinstance(inputs, Tensor):
+            return (inputs.index_select(0, chosen) for chosen in indices)
         # Its own generator keeps the loader from drawing on the stream that dropout and augmentation use.
-        return DataLoader(rows, batch_size=None, sampler=indices, num_workers=self.workers, generator=torch.Generator())
+        return DataLoader(
+            inputs, batch_size=None, sampler=indices, num_workers=self.workers, generator=torch.Generator()
+        )
 
 
-def _fits(rows: Tensor, device: torch.device) -> bool:
-    return device.type != "cuda" or rows.nbytes < _SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]
+def _fits(inputs: Tensor, device: torch.device) -> bool:
+    return device.type != "cuda" or inputs.nbytes < _SHARE_OF_FREE_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]

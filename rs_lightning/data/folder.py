@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rs_lightning.data.image_encoder import ImageEncoder
+from rs_lightning.data.encoders.image import ImageEncoder
 from rs_lightning.data.image_files import SUFFIXES, check_image, find_images, is_hidden
 from rs_lightning.data.labels import encode_labels, match_labels
 from rs_lightning.data.source import TEST, TRAIN, VAL, Source

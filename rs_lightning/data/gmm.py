@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from rs_lightning.data.array_encoder import ArrayEncoder
+from rs_lightning.data.encoders.array import ArrayEncoder
 from rs_lightning.data.source import TEST, TRAIN, VAL, Source
 
 MEANS = np.array([(-17.5, 2), (-9, 2), (0, 0), (9, 1), (17.5, 1)])

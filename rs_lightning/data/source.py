@@ -2,29 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from rs_lightning.data.encoders.base import Encoded, Encoder
+
 TRAIN, VAL, TEST = 0, 1, 2
-
-
-class Rows(Protocol):
-    """Encoded inputs: a tensor, or something that reads a batch of them when it is indexed."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, indices: Tensor, /) -> Tensor: ...
-
-
-class Encoder(Protocol):
-    """Preprocessing, fitted on the training split."""
-
-    def encode(self, raw: Any) -> Rows:
-        """Raw inputs in the compact form in which they are stored and augmented."""
-
-    def scale(self, batch: Tensor) -> Tensor:
-        """A stored batch as the backbone's input, on the batch's device."""
 
 
 @dataclass
@@ -44,7 +29,7 @@ class Source:
 
 @dataclass
 class Split:
-    rows: Rows
+    inputs: Encoded
     labels: Tensor
     groups: np.ndarray | None = None
 

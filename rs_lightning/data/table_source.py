@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rs_lightning.data.cells import parse_categories
+from rs_lightning.data.encoders.table import TableEncoder
+from rs_lightning.data.encoders.text import Texts
 from rs_lightning.data.labels import encode_labels, match_labels, name_of
 from rs_lightning.data.source import TEST, TRAIN, VAL, Source
-from rs_lightning.data.table_encoder import TableEncoder
-from rs_lightning.data.tables import Rows, Table, find_column
-from rs_lightning.data.text_encoder import Texts
+from rs_lightning.data.tables.cells import parse_categories
+from rs_lightning.data.tables.files import Rows, Table, find_column
 from rs_lightning.errors import InputError
 
 PART_NAMES = {"train": TRAIN, "training": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "dev": VAL, "test": TEST}

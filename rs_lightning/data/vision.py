@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from rs_lightning.data.array_encoder import ArrayEncoder
+from rs_lightning.data.encoders.array import ArrayEncoder
 from rs_lightning.data.labels import encode_labels
 from rs_lightning.data.source import TEST, TRAIN, Source
 from rs_lightning.errors import InputError

@@ -13,9 +13,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from rs_lightning.errors import InputError
-from rs_lightning.report import labels
-from rs_lightning.report.labels import belongs_to_head, describe, head_label, is_number, is_unset, show
+from rs_lightning.report import naming
+from rs_lightning.report.naming import belongs_to_head, describe, head_label, is_number, is_unset, show
 from rs_lightning.report.summary import COLUMNS
+from rs_lightning.terminal import printable
 
 MAX_PANELS = 12
 MAX_LINES = 24
@@ -52,17 +53,17 @@ def draw_curves(table: pd.DataFrame, over: str, *, metric: str = "balanced_accur
         lines[head_label(line)] = line
         panels["\n".join(describe({key: record[key]}) for key in panel_keys)][head_label(line)].append(record)
     values = {record[over] for record in records} - ({None} if belongs_to_head(over) else set())
-    ticks = sorted(values, key=lambda value: labels.order([value]))
+    ticks = sorted(values, key=lambda value: naming.order([value]))
     styles = _styles(dict(list(lines.items())[:MAX_LINES]))
 
-    title = f"{labels.METRICS[metric]} over {labels.printable(over)}, {prior} prior"
+    title = f"{naming.METRICS[metric]} over {printable(over)}, {prior} prior"
     for noun, total, most in (("panels", len(panels), MAX_PANELS), ("lines", len(lines), MAX_LINES)):
         if total > most:
             title += f"; the first {most} of {total} {noun}"
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
         figure, axes = _canvas(min(len(panels), MAX_PANELS), len(panel_keys), title, styles)
         for ax, (name, panel) in zip(axes, panels.items(), strict=False):
-            _draw_panel(ax, panel, styles, over, ticks, labels.scale(metric))
+            _draw_panel(ax, panel, styles, over, ticks, naming.scale(metric))
             ax.set_title(name, fontsize=9, y=1)
         _share_scale(axes)
     return figure
@@ -141,7 +142,7 @@ def _draw_panel(
     ax.set_xticks(shown, names, parse_math=False, **slant)
     ax.set_xlim(-0.35, len(ticks) - 0.65)
     if not slant:
-        ax.set_xlabel(labels.printable(over))
+        ax.set_xlabel(printable(over))
     ax.spines[["top", "right", "left"]].set_visible(False)
 
 

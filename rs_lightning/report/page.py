@@ -11,11 +11,12 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from rs_lightning.report.curves import draw_curves
-from rs_lightning.report.labels import METRICS, PRIORS, is_number, order, printable, show
+from rs_lightning.report.naming import METRICS, PRIORS, is_number, order, show
 from rs_lightning.report.recall import recall_tables
 from rs_lightning.report.scoreboard import PRIOR_NOTES, Report
 from rs_lightning.report.summary import COLUMNS
 from rs_lightning.report.sweep import Sweep
+from rs_lightning.terminal import printable
 
 MAX_FIGURES = 4
 _FIRST_AXES = ("C", "batch_size", "imbalance")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rs_lightning.report.labels import describe, head_label, printable
+from rs_lightning.report.naming import describe, head_label
 from rs_lightning.report.results import Run
 from rs_lightning.report.summary import interval
 from rs_lightning.report.sweep import Setting, Sweep
+from rs_lightning.terminal import printable
 
 MAX_CLASSES = 30  # beyond this, classes are summed up in bands, and listed behind a click
 BANDS = 10

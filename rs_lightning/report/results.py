@@ -11,8 +11,8 @@ import numpy as np
 
 from rs_lightning.errors import InputError
 from rs_lightning.files import read_json
-from rs_lightning.report.labels import METRICS, PRIORS, REPLICATE_KEYS, is_number
-from rs_lightning.runs.settings import RESULT_FORMAT, effective_settings, flatten
+from rs_lightning.jobs.settings import RESULT_FORMAT, effective_settings, flatten
+from rs_lightning.report.naming import METRICS, PRIORS, REPLICATE_KEYS, is_number
 
 SCORES = [(prior, metric) for prior in PRIORS for metric in METRICS]
 Replicate = tuple[Any, ...]

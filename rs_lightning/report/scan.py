@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 
 from rs_lightning.errors import InputError
-from rs_lightning.files import read_json
-from rs_lightning.report.labels import printable
+from rs_lightning.jobs.records import Record, read_record, record_paths
+from rs_lightning.jobs.settings import effective_settings, flatten
 from rs_lightning.report.results import Run, comparable, read_run
-from rs_lightning.runs.settings import JOB_FORMAT, effective_settings, flatten
+from rs_lightning.terminal import printable
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -28,19 +28,6 @@ class Problem:
 
     def __str__(self) -> str:
         return printable(f"{self.kind}: {self.name}: {self.detail}")
-
-
-@dataclass
-class _Job:
-    overrides: list[str]
-    settings: dict[str, Any]
-    status: str
-    directory: str | None
-    error: str
-
-    @property
-    def identity(self) -> frozenset[tuple[str, Any]]:
-        return frozenset(effective_settings(self.settings).items())
 
 
 def scan(root: Path) -> tuple[list[Run], list[Problem]]:
@@ -94,42 +81,36 @@ def _run_directories(root: Path, on_error: Callable[[OSError], None]) -> Iterato
 def _add_jobs(root: Path, problems: dict[str, Problem]) -> None:
     """Add what only the job records know. A directory's own files are the better witness where it has any."""
     jobs = {}
-    for path in sorted((root / "jobs").glob("[!.]*.json")):
+    for path in record_paths(root):
         name = _name(path, root)
         try:
-            jobs[name] = _read_job(path)
+            jobs[name] = read_record(path)
         except InputError as damage:
             problems[name] = Problem("damaged", name, str(damage).replace(str(path), "The job record"))
     # Jobs that differ only in a setting that their head ignores are one run, whichever of them has the directory.
-    seen: set[object] = {job.identity for job in jobs.values() if job.directory}
+    seen: set[object] = {_identity(job) for job in jobs.values() if job.directory}
     for name, job in jobs.items():
         if job.directory and job.directory in problems:
             problem = problems[job.directory]
-            problem.settings = problem.settings or job.settings
+            problem.settings = problem.settings or parse_overrides(job.overrides)
             if problem.kind == "unfinished" and job.status == "failed":
-                problem.kind, problem.detail = "failed", _last_line(job.error)
+                problem.kind, problem.detail = "failed", _last_line(job.error or "")
             continue
         finished = job.directory and (root / job.directory / "result.json").exists()
-        if finished or (job.directory or job.identity) in seen:
+        if finished or (job.directory or _identity(job)) in seen:
             continue
-        seen.add(job.directory or job.identity)
+        seen.add(job.directory or _identity(job))
         if job.status == "failed":
-            kind, detail = "failed", _last_line(job.error)
+            kind, detail = "failed", _last_line(job.error or "")
         elif job.status == "done":
             kind, detail = "missing", f"The job finished, but its result in {job.directory or 'the sweep'} is gone."
         else:
             kind, detail = "unfinished", f"The job is {job.status}."
-        problems[name] = Problem(kind, " ".join(job.overrides) or name, detail, job.settings)
+        problems[name] = Problem(kind, " ".join(job.overrides) or name, detail, parse_overrides(job.overrides))
 
 
-def _read_job(path: Path) -> _Job:
-    job = read_json(path, JOB_FORMAT)
-    overrides, status, directory = job.get("overrides"), job.get("status"), job.get("directory")
-    if not (isinstance(overrides, list) and isinstance(status, str) and isinstance(directory, str | None)):
-        raise InputError(f"{path} lacks its overrides, status or directory.")
-    name = Path(directory).as_posix() if directory else None
-    overrides = [str(override) for override in overrides]
-    return _Job(overrides, parse_overrides(overrides), status, name, str(job.get("error") or ""))
+def _identity(job: Record) -> frozenset[tuple[str, Any]]:
+    return frozenset(effective_settings(parse_overrides(job.overrides)).items())
 
 
 def parse_overrides(overrides: list[str]) -> dict[str, Any]:

@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from rs_lightning.report.labels import METRICS, count, describe, head_label, is_unset, printable, scale, show
+from rs_lightning.report.naming import METRICS, count, describe, head_label, is_unset, scale, show
 from rs_lightning.report.summary import COLUMNS, Baseline, summarize
 from rs_lightning.report.sweep import Sweep
+from rs_lightning.terminal import printable
 
 PRIOR_NOTES = {
     "uniform": "Every head decides as if the classes were equally common. For softmax this is post-hoc adjustment.",

@@ -12,10 +12,12 @@ from scipy.special import stdtrit
 
 from rs_lightning.errors import InputError, suggestion
 from rs_lightning.files import spreadsheet_text, write_text
-from rs_lightning.report.labels import LOWER_IS_BETTER, belongs_to_head, describe, head_label, printable
+from rs_lightning.report.naming import belongs_to_head, describe, head_label
 from rs_lightning.report.results import SCORES
 from rs_lightning.report.scan import parse_overrides
 from rs_lightning.report.sweep import Setting, Sweep, read_sweep
+from rs_lightning.terminal import printable
+from rs_lightning.vocabulary import LOWER_IS_BETTER
 
 COLUMNS = [
     *("prior", "metric", "n", "mean", "low", "high"),

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from rs_lightning.errors import InputError
-from rs_lightning.report.labels import REPLICATE_KEYS, belongs_to_head, describe, order
+from rs_lightning.jobs.settings import effective_settings
+from rs_lightning.report.naming import REPLICATE_KEYS, belongs_to_head, describe, order
 from rs_lightning.report.results import Replicate, Run
 from rs_lightning.report.scan import Problem, scan
-from rs_lightning.runs.settings import effective_settings
 
 _GROUPS = ("data", "backbone", "optimizer", "trainer")
 _FIRST_KEYS = ("data", "backbone", "imbalance", "batch_size")

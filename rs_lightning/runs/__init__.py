@@ -1,1 +1,1 @@
-"""One run from a plain config, and what it leaves on disk."""
+"""One run: assemble, fit, score, plot and track."""

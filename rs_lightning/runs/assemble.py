@@ -1,145 +1,123 @@
-"""From a plain config to the data and the model, with every mismatch between them found before training."""
+"""From a plain config and the examples to the model, with every mismatch between them found before training."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch import LightningDataModule
 from torch import Tensor, nn
 
 from rs_lightning.backbones.kernel import Kernel
 from rs_lightning.backbones.transfer import Transfer
-from rs_lightning.data.source import Data, Source
-from rs_lightning.data.splits import SplitPlan, split_source
+from rs_lightning.data.source import Data
 from rs_lightning.errors import InputError
+from rs_lightning.heads.foreign import as_head
+from rs_lightning.prediction.saved_model import SavedModel
+from rs_lightning.runs.examples import LOADER_KEYS, Examples
 from rs_lightning.runs.features import as_features
-from rs_lightning.runs.own_data import survey
-from rs_lightning.runs.preparing import Trained, choose_landmarks, load_trained
-from rs_lightning.runs.saved_model import SavedModel
-from rs_lightning.runs.settings import RESPONSIBLE_OPTIONS
+from rs_lightning.runs.groups import learning_rate, target_config
+from rs_lightning.runs.preparing import choose_landmarks
 from rs_lightning.targets import build, completed, locate, parameters
 from rs_lightning.training.batch_forms import backbone_logits
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.data_module import DataModule
 
-_PLAN_KEYS = tuple(field.name for field in fields(SplitPlan))
-_LOADER_KEYS = ("batches", "shift", "flip", "workers")
+_SHARED_HEAD_KEYS = ("memory", "persist", "init", "gradient", "ignores")
 
 
 @dataclass
 class Assembly:
-    """With a frozen backbone, `model` is its last layer alone and `data` holds features. `whole` is what is saved."""
+    """What the Trainer gets. With a frozen backbone, `model` is its last layer alone and `data` holds features."""
 
     model: Classifier
-    whole: SavedModel
     data_module: LightningDataModule
     data: Data | None  # None for a user's own DataModule
-    counts: dict[str, list[int]]  # per split
 
 
-def assemble(
-    config: Mapping[str, Any],
-    trainer: Trainer,
-    announce: Callable[[list[str], dict[str, list[int]], Any], None],
-) -> Assembly:
-    """`announce` is called as soon as the splits are known, since a frozen backbone's features can take minutes."""
-    torch.manual_seed(config["data_seed"])
-    source = _source(config, trainer.num_devices * trainer.num_nodes)
-    lr = config["optimizer"].get("lr", config["lr"])
-    data = None
-    if isinstance(source, Source):
-        plan = SplitPlan(**{key: config["data"][key] for key in _PLAN_KEYS})
-        trained = _trained(config, len({str(name) for name in plan.keep_classes or source.classes}), lr)
-        if trained and trained.fit_encoder:
-            source = replace(source, fit_encoder=trained.fit_encoder)
-        data = split_source(source, plan, config["imbalance"], config["data_seed"])
-        classes, example = data.classes, data.encoder.scale(data.train.rows[torch.tensor([0, len(data.train) - 1])])
-        splits = {"train": data.train, "val": data.val, "test": data.test}
-        counts = {name: split.labels.bincount(minlength=len(classes)).tolist() for name, split in splits.items()}
-    else:
-        source.trainer = trainer
-        classes, counts, example = survey(source, config)
-        trained = _trained(config, len(classes), lr)
-    encoder = data and data.encoder
-    announce(classes, counts, encoder)
-
-    input_shape = list(example.shape[1:]) if isinstance(example, Tensor) else None
-    backbone, backbone_config = (trained.backbone, trained.config) if trained else _new(config, classes, input_shape)
-    if isinstance(backbone, Kernel):
-        choose_landmarks(backbone, data, config["seed"])
-    _check_backbone(backbone, example, len(classes))
-    head_config = _head_config(config, counts["train"])
+def whole_model(config: Mapping[str, Any], examples: Examples) -> SavedModel:
+    """The model that will be saved, not yet trained or calibrated."""
+    backbone, backbone_config = _backbone(config, examples)
+    _check_backbone(backbone, examples.sample, len(examples.classes))
+    counts = examples.counts["train"]
+    head_config = completed(
+        target_config(config["head"], _SHARED_HEAD_KEYS), num_classes=len(counts), prior=counts, iterations=config["C"]
+    )
+    if head_config.get("gradient", True) is None:
+        del head_config["gradient"]
     head = build(head_config)
-    whole = SavedModel(classes, backbone, backbone_config, head, head_config, encoder, input_shape, shift=None)
+    if as_head(head).resamples and (examples.data is None or config["data"]["batches"] != "shuffled"):
+        raise InputError(
+            f"{type(head).__name__} draws its own batches, so it needs a built-in source and data.batches=shuffled."
+        )
+    encoder, shape = examples.encoder, examples.input_shape
+    return SavedModel(examples.classes, backbone, backbone_config, head, head_config, encoder, shape, shift=None)
 
-    loading = {key: config["data"][key] for key in _LOADER_KEYS}
-    if data and isinstance(backbone, Transfer) and backbone.frozen:
-        data = as_features(data, backbone, trainer.strategy.root_device, loading["workers"])
-        loading |= {"shift": 0, "flip": False}  # features are computed once, so there is no augmenting them
-        sizes = {"input_shape": [backbone.width], "num_classes": len(classes), "l2": backbone.last.l2}
-        backbone, backbone_config = backbone.last, {"_target_": "rs_lightning.backbones.Linear", **sizes}
-    if config["head"]["name"] == "resampled":
+
+def assemble(config: Mapping[str, Any], examples: Examples, whole: SavedModel, device: torch.device) -> Assembly:
+    """The parts of `whole` that training changes, and their data."""
+    scheduler = _scheduler(config)
+    if examples.data is None:
+        assert examples.module is not None
+        model = _classifier(config, whole, whole.backbone, whole.backbone_config, scheduler)
+        return Assembly(model, examples.module, None)
+    loading = {key: config["data"][key] for key in LOADER_KEYS}
+    if as_head(whole.head).resamples:
         loading["batches"] = "balanced"
-    module = DataModule(data, config["batch_size"], seed=config["seed"], **loading) if data else source
+    if isinstance(whole.backbone, Transfer) and whole.backbone.frozen:
+        data = as_features(examples.data, whole.backbone, device, loading["workers"])
+        loading |= {"shift": 0, "flip": False}  # features are computed once, so there is no augmenting them
+        model = _classifier(config, whole, whole.backbone.last, whole.backbone.last_config(), scheduler)
+    else:
+        data = examples.data
+        model = _classifier(config, whole, whole.backbone, whole.backbone_config, scheduler)
+    return Assembly(model, DataModule(data, config["batch_size"], seed=config["seed"], **loading), data)
 
-    scheduler = _arguments(config["scheduler"]) | {"_partial_": True}
-    if "_target_" in scheduler:
-        _check_scheduler(scheduler)
+
+def _backbone(config: Mapping[str, Any], examples: Examples) -> tuple[Any, dict[str, Any]]:
+    if examples.trained:
+        return examples.trained.backbone, examples.trained.config
+    shape = examples.input_shape
+    arguments = completed(
+        target_config(config["backbone"]),
+        num_classes=len(examples.classes),
+        input_shape=shape,
+        in_features=math.prod(shape) if shape else None,
+    )
+    torch.manual_seed(config["seed"])  # every head starts from the same weights
+    backbone = build(arguments)
+    if isinstance(backbone, Kernel):
+        choose_landmarks(backbone, examples.data, config["seed"])
+    return backbone, arguments
+
+
+def _classifier(
+    config: Mapping[str, Any], whole: SavedModel, backbone: nn.Module, backbone_config: dict[str, Any], scheduler: Any
+) -> Classifier:
     model = Classifier(
         backbone,
-        head,
-        classes=classes,
-        optimizer=build(_arguments(config["optimizer"]) | {"_partial_": True}),
-        scheduler=build(scheduler) if "_target_" in scheduler else None,
-        lr=lr,
+        whole.head,
+        classes=whole.classes,
+        optimizer=build(target_config(config["optimizer"]) | {"_partial_": True}),
+        scheduler=scheduler,
+        lr=learning_rate(config),
         label_smoothing=config["label_smoothing"],
     )
     model.backbone_config = backbone_config
-    return Assembly(model, whole, module, data, counts)
+    return model
 
 
-def _arguments(group: Mapping[str, Any], shared: tuple[str, ...] = ()) -> dict[str, Any]:
-    """A group as a `_target_` config. The keys that all of the group's options share go only to a target that asks."""
-    accepted = parameters(locate(group.get("_target_"))) if shared else {}
-    return {key: value for key, value in group.items() if key != "name" and (key not in shared or key in accepted)}
-
-
-def _source(config: Mapping[str, Any], world_size: int) -> Any:
-    arguments = _arguments(config["data"], (*_PLAN_KEYS, *_LOADER_KEYS))
-    per_rank = max(1, config["batch_size"] // world_size)
-    source = build(completed(arguments, seed=config["data_seed"], batch_size=per_rank))
-    if not isinstance(source, Source | LightningDataModule):
-        raise InputError(f"data._target_ must give a LightningDataModule, and gave {type(source).__name__}.")
-    return source
-
-
-def _trained(config: Mapping[str, Any], num_classes: int, lr: float) -> Trained | None:
-    torch.manual_seed(config["seed"])
-    return load_trained(_arguments(config["backbone"]), num_classes, lr)
-
-
-def _new(config: Mapping[str, Any], classes: list[str], input_shape: list[int] | None) -> tuple[Any, dict[str, Any]]:
-    in_features = math.prod(input_shape) if input_shape else None
-    arguments = completed(
-        _arguments(config["backbone"]), num_classes=len(classes), input_shape=input_shape, in_features=in_features
-    )
-    torch.manual_seed(config["seed"])  # every head starts from the same weights
-    return build(arguments), arguments
-
-
-def _head_config(config: Mapping[str, Any], counts: list[int]) -> dict[str, Any]:
-    arguments = _arguments(config["head"], RESPONSIBLE_OPTIONS)
-    return completed(arguments, num_classes=len(counts), prior=counts, iterations=config["C"])
-
-
-def _check_scheduler(config: Mapping[str, Any]) -> None:
-    _, *others = parameters(locate(config["_target_"])).values()
+def _scheduler(config: Mapping[str, Any]) -> Any:
+    arguments = target_config(config["scheduler"])
+    if "_target_" not in arguments:
+        return None
+    _, *others = parameters(locate(arguments["_target_"])).values()
     for other in others:
         required = other.default is other.empty and other.kind not in (other.VAR_POSITIONAL, other.VAR_KEYWORD)
-        if required and other.name not in {*config, "total_steps"}:
-            raise InputError(f"{config['_target_']} needs {other.name}. Add +scheduler.{other.name}=...")
+        if required and other.name not in {*arguments, "total_steps"}:
+            raise InputError(f"{arguments['_target_']} needs {other.name}. Add +scheduler.{other.name}=...")
+    return build(arguments | {"_partial_": True})
 
 
 def _check_backbone(backbone: Any, example: Any, classes: int) -> None:

@@ -8,11 +8,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
-from rs_lightning.runs.tables import class_table
-
-
-def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+from rs_lightning.runs.printing import class_table
 
 
 def print_counts(classes: list[str], counts: dict[str, list[int]], *, brief: bool) -> None:

@@ -10,7 +10,7 @@ import os
 import uuid
 import warnings
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,25 +23,16 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from rs_lightning.backbones.transfer import Transfer
-from rs_lightning.data.image_encoder import Images
-from rs_lightning.data.source import Data, Rows
+from rs_lightning.data.encoders import TensorEncoder
+from rs_lightning.data.encoders.base import Encoded, Encoder
+from rs_lightning.data.source import Data
 from rs_lightning.files import replacing
-from rs_lightning.runs.progress import progress
+from rs_lightning.tensors import exact_kernels
+from rs_lightning.terminal import progress
 
 _FORMAT = 1
 _BATCH = 32
 _ROWS_PER_FILE = 2048
-
-
-@dataclass
-class Features:
-    """The encoder of data that is already features."""
-
-    def encode(self, raw: Tensor) -> Tensor:
-        return raw
-
-    def scale(self, batch: Tensor) -> Tensor:
-        return batch
 
 
 def as_features(data: Data, backbone: Transfer, device: torch.device, workers: int) -> Data:
@@ -49,16 +40,16 @@ def as_features(data: Data, backbone: Transfer, device: torch.device, workers: i
     store = _Store(backbone.body, data.encoder, device, workers)
     splits = {"train": data.train, "val": data.val, "test": data.test}
     with store.lock():
-        found = {name: store.features(split.rows, name) for name, split in splits.items() if len(split)}
+        found = {name: store.features(split.inputs, name) for name, split in splits.items() if len(split)}
     backbone.cpu().fit_standardization(found["train"])
-    changed = {name: replace(splits[name], rows=backbone.standardize(rows)) for name, rows in found.items()}
-    return Data(data.classes, encoder=Features(), **splits | changed)
+    changed = {name: replace(splits[name], inputs=backbone.standardize(rows)) for name, rows in found.items()}
+    return Data(data.classes, encoder=TensorEncoder([backbone.width]), **splits | changed)
 
 
 class _Store:
-    def __init__(self, body: nn.Module, encoder: Any, device: torch.device, workers: int) -> None:
+    def __init__(self, body: nn.Module, encoder: Encoder, device: torch.device, workers: int) -> None:
         self.body, self.encoder, self.device, self.workers = body, encoder, device, workers
-        digest = hashlib.sha256(json.dumps([_FORMAT, repr(body), asdict(encoder)]).encode())
+        digest = hashlib.sha256(json.dumps([_FORMAT, repr(body), encoder.state()]).encode())
         for weight in body.state_dict().values():
             digest.update(weight.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -74,27 +65,22 @@ class _Store:
             self._stop_writing(error)
             return nullcontext()
 
-    def features(self, rows: Rows, name: str) -> Tensor:
-        keys = [hashlib.sha256(_content(rows, index)).digest() for index in range(len(rows))]
+    def features(self, rows: Encoded, name: str) -> Tensor:
+        keys = [hashlib.sha256(self.encoder.content(rows, index)).digest() for index in range(len(rows))]
         found = self._read(set(keys))
         missing = list({key: index for index, key in enumerate(keys) if key not in found}.values())
-        if isinstance(rows, Tensor) and rows.dtype == torch.int32:
-            # Texts of like length share a batch, which saves most of the padding.
-            lengths = (rows >= 0).sum(1).tolist()
-            missing.sort(key=lengths.__getitem__)
         if missing:
             found |= self._compute(rows, missing, keys, name)
         return torch.stack([found[key] for key in keys])
 
     def _compute(self, rows: Any, missing: list[int], keys: list[bytes], name: str) -> dict[bytes, Tensor]:
-        batches = torch.tensor(missing).split(_BATCH)
+        batches = self.encoder.batches(rows, torch.tensor(missing), _BATCH)
         workers = 0 if isinstance(rows, Tensor) else self.workers
         loader = DataLoader(rows, batch_size=None, sampler=batches, num_workers=workers, generator=torch.Generator())
         body = self.body.to(self.device).eval()
         done: dict[bytes, Tensor] = {}
         unsaved: dict[bytes, Tensor] = {}
-        exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)  # as in prediction
-        with torch.no_grad(), exact, progress(f"Features of the {name} split", len(missing)) as advance:
+        with torch.no_grad(), exact_kernels(), progress(f"Features of the {name} split", len(missing)) as advance:
             for indices, batch in zip(batches, loader, strict=True):
                 inputs = self.encoder.scale(batch.to(self.device))
                 inputs = inputs.to(memory_format=torch.channels_last) if inputs.ndim == 4 else inputs
@@ -136,7 +122,3 @@ class _Store:
             "Set XDG_CACHE_HOME to a folder with room.",
             stacklevel=2,
         )
-
-
-def _content(rows: Any, index: int) -> bytes:
-    return rows.content(index) if isinstance(rows, Images) else rows[index].numpy().tobytes()

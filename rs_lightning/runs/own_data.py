@@ -25,10 +25,9 @@ def survey(module: LightningDataModule, config: Mapping[str, Any]) -> tuple[list
     """Counting takes one pass over the training loader. Names come from `classes` or `num_classes`, if it has them."""
     name = type(module).__name__
     shaped = config["imbalance"] is not None or config["data"]["profile"] != "exponential"
-    if shaped or config["data"]["batches"] != "shuffled" or config["head"]["name"] == "resampled":
+    if shaped or config["data"]["batches"] != "shuffled":
         raise InputError(
-            f"{name} makes its own batches, so imbalance, data.profile, data.batches and head=resampled cannot apply. "
-            "Leave them out."
+            f"{name} makes its own batches, so imbalance, data.profile and data.batches cannot apply. Leave them out."
         )
     for hook in ("train_dataloader", "test_dataloader"):
         if not is_overridden(hook, module, LightningDataModule):

@@ -12,9 +12,9 @@ from matplotlib.patches import Patch
 
 from rs_lightning.data.source import Data
 from rs_lightning.runs.assemble import Assembly
-from rs_lightning.runs.monitor import draw_prior, plot_label, save_figure
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.history import Trace
+from rs_lightning.training.monitor import draw_prior, plot_label, save_figure
 
 _MOST_NAMED = 30
 _MOST_WITH_COUNTS = 12
@@ -36,7 +36,7 @@ def save_plots(folder: Path, result: Mapping[str, Any], parts: Assembly, trace: 
 
 def _is_planar(data: Data) -> bool:
     """Two numbers both as stored and as the backbone sees them. A table's category would widen into several."""
-    example = data.test.rows[torch.tensor([0])]
+    example = data.test.inputs[torch.tensor([0])]
     return example.shape == (1, 2) and data.encoder.scale(example).shape == (1, 2)
 
 
@@ -87,7 +87,7 @@ def _precision_and_recall(result: Mapping[str, Any]) -> Figure:
 @torch.no_grad()
 def _decision_regions(model: Classifier, data: Data, priors: list[str]) -> Figure:
     shown = torch.arange(0, len(data.test), max(1, len(data.test) // _MOST_POINTS))
-    points, labels = data.test.rows[shown].float(), data.test.labels[shown]
+    points, labels = data.test.inputs[shown].float(), data.test.labels[shown]
     margin = 0.05 * (points.amax(0) - points.amin(0)).clamp_min(1e-6)
     (left, bottom), (right, top) = (points.amin(0) - margin).tolist(), (points.amax(0) + margin).tolist()
     grid = torch.cartesian_prod(torch.linspace(bottom, top, _GRID), torch.linspace(left, right, _GRID)).flip(1)

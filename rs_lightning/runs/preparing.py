@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,11 @@ import torch
 
 from rs_lightning.backbones.kernel import Kernel
 from rs_lightning.backbones.transfer import Retrained, Transfer
-from rs_lightning.data.array_encoder import ArrayEncoder
-from rs_lightning.data.image_encoder import ImageEncoder
-from rs_lightning.data.source import Data, Encoder
-from rs_lightning.data.table_encoder import TableEncoder
-from rs_lightning.data.tables import Rows
-from rs_lightning.data.text_encoder import TextEncoder, Texts
+from rs_lightning.data.encoders import Encoder
+from rs_lightning.data.source import Data
 from rs_lightning.errors import InputError
-from rs_lightning.runs.saved_model import SavedModel
+from rs_lightning.prediction.saved_model import SavedModel
+from rs_lightning.runs.groups import learning_rate, target_config
 from rs_lightning.targets import build, completed, locate
 
 _HIGHEST_FINE_TUNING_RATE = 1e-3
@@ -34,8 +32,10 @@ class Trained:
     fit_encoder: Callable[[Any], Encoder] | None
 
 
-def load_trained(arguments: Mapping[str, Any], num_classes: int, lr: float) -> Trained | None:
+def load_trained(settings: Mapping[str, Any], num_classes: int) -> Trained | None:
     """The backbone, if it is pretrained or from an earlier run. These come before the splits, which they encode."""
+    arguments, lr = target_config(settings["backbone"]), learning_rate(settings)
+    torch.manual_seed(settings["seed"])
     kind = locate(arguments.get("_target_"))
     if not (isinstance(kind, type) and issubclass(kind, Transfer)):
         return None
@@ -45,7 +45,7 @@ def load_trained(arguments: Mapping[str, Any], num_classes: int, lr: float) -> T
         earlier = SavedModel.load(run, trust_code=config.pop("trust_code") is True)
         backbone = build(config | {"network": earlier.backbone})
         config["network"] = earlier.backbone_config
-        fit_encoder = earlier.encoder and (lambda raw: _same_kind(earlier.encoder, raw, run))
+        fit_encoder = partial(_same_kind, earlier.encoder, run) if earlier.encoder.kind else None
     else:
         backbone = build(config)
         config["architecture"] = backbone.architecture
@@ -65,19 +65,12 @@ def choose_landmarks(backbone: Kernel, data: Data | None, seed: int) -> None:
     turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
     chosen = shuffled[by_class[turn.argsort(kind="stable")[: backbone.landmarks]]]
     points, typical = (
-        data.encoder.scale(data.train.rows[torch.from_numpy(rows)]) for rows in (chosen, shuffled[:_VARIANCE_SAMPLE])
+        data.encoder.scale(data.train.inputs[torch.from_numpy(rows)]) for rows in (chosen, shuffled[:_VARIANCE_SAMPLE])
     )
     backbone.set_landmarks(points, variance=float(typical.var(correction=0)))
 
 
-def _same_kind(encoder: Any, raw: Any, run: Path) -> Encoder:
-    arrays = isinstance(raw, np.ndarray)
-    source, fits = {
-        TableEncoder: ("table", isinstance(raw, Rows)),
-        TextEncoder: ("text", isinstance(raw, Texts)),
-        ImageEncoder: ("folder", arrays),
-        ArrayEncoder: ("arrays", arrays and raw.dtype != object),
-    }[type(encoder)]
-    if not fits:
-        raise InputError(f"The model in {run} was trained on another kind of data. Use it with data={source}.")
+def _same_kind(encoder: Encoder, run: Path, raw: Any) -> Encoder:
+    if not encoder.accepts(raw):
+        raise InputError(f"The model in {run} was trained on another kind of data. Use it with data={encoder.source}.")
     return encoder

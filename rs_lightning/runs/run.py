@@ -1,7 +1,6 @@
 """One process's part in a run: train, and on rank 0 evaluate and write the results."""
 
 import logging
-import math
 import time
 import warnings
 from collections.abc import Iterator
@@ -13,60 +12,54 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from rs_lightning.core.shift import LabelShift
-from rs_lightning.data.table_encoder import TableEncoder
 from rs_lightning.files import write_json
-from rs_lightning.report.labels import printable
-from rs_lightning.runs.assemble import Assembly, assemble
-from rs_lightning.runs.console import print_counts, show_warning
-from rs_lightning.runs.directory import CHECKPOINTS, RESULT
-from rs_lightning.runs.processes import leads
-from rs_lightning.runs.scoring import Scored, score
-from rs_lightning.runs.settings import RESULT_FORMAT, Job
+from rs_lightning.heads.foreign import as_head
+from rs_lightning.jobs.cluster import leads
+from rs_lightning.jobs.directory import CHECKPOINTS, RESULT
+from rs_lightning.jobs.settings import RESULT_FORMAT, Job
+from rs_lightning.runs.assemble import Assembly, assemble, whole_model
+from rs_lightning.runs.console import print_counts
+from rs_lightning.runs.examples import load_examples
+from rs_lightning.runs.scoring import HeldOut, score
 from rs_lightning.runs.tracking import log_result, tracked
 from rs_lightning.runs.trainer import make_trainer
+from rs_lightning.shift.label_shift import LabelShift
+from rs_lightning.terminal import printable, show_warning
 from rs_lightning.training.checkpoints import read_checkpoint
+from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.history import PriorHistory
 from rs_lightning.training.resuming import KeepCheckpoints
 
 
 def run(job: Job) -> None:
-    first = leads(job.config["trainer"])
+    config, first = job.config, leads(job.config["trainer"])
     with _plain_output(first):
-        history = PriorHistory()
-        automatic = job.config["epochs"] == "auto"
-        trainer = make_trainer(replace(job, config=job.config | {"epochs": 1}) if automatic else job, history)
-
-        def announce(classes: list[str], counts: dict[str, list[int]], encoder: Any) -> None:
-            if first:
-                print_counts(classes, counts, brief=job.sweep is not None)
-                if isinstance(encoder, TableEncoder):
-                    print(printable(f"Columns: {encoder.summary()}"))
-
-        parts = assemble(job.config, trainer, announce)
-        if automatic and job.config["trainer"]["max_epochs"] is None and not job.config["trainer"]["fast_dev_run"]:
-            trainer.fit_loop.max_epochs = _enough_epochs(sum(parts.counts["train"]), job.config["batch_size"])
-        with tracked(job, trainer, enabled=first) as tracker:
+        examples = load_examples(job)
+        counts = examples.counts["train"]
+        if first:
+            print_counts(examples.classes, examples.counts, brief=job.sweep is not None)
+            if summary := examples.encoder.summary():
+                print(printable(summary))
+        whole = whole_model(config, examples)
+        with tracked(job, enabled=first) as trackers:
+            history = PriorHistory()
+            trainer = make_trainer(job, sum(counts), [history], trackers)
+            parts = assemble(config, examples, whole, trainer.strategy.root_device)
             seconds = _fit(job, trainer, parts, first)
             if not first:
                 return
-            result, validation = _evaluate(job, trainer, parts, history)
+            result, validation = _evaluate(job, trainer, parts, counts, history)
             result["training_seconds"] = round(seconds, 2)
-            replace(parts.whole, shift=_calibration(parts, validation)).save(job.directory)
+            replace(whole, shift=_calibration(parts.model, counts, validation)).save(job.directory)
             plots = {}
-            if job.config["plots"]:
+            if config["plots"]:
                 from rs_lightning.runs.plots import save_plots
 
                 plots = save_plots(job.directory / "plots", result, parts, history.traces["head"])
             # Last, since its presence says that the run is complete.
             write_json(job.directory / RESULT, result)
-            if tracker is not None:
-                log_result(tracker, result, plots)
-
-
-def _enough_epochs(examples: int, batch_size: int) -> int:
-    """Twenty epochs of a small table are too few steps to learn from, so aim for a thousand."""
-    return min(max(math.ceil(1000 / math.ceil(examples / batch_size)), 20), 150)
+            for tracker in trackers:
+                log_result(tracker.experiment, result, plots)
 
 
 def _fit(job: Job, trainer: Trainer, parts: Assembly, first: bool) -> float:
@@ -82,8 +75,10 @@ def _fit(job: Job, trainer: Trainer, parts: Assembly, first: bool) -> float:
     return time.perf_counter() - start
 
 
-def _evaluate(job: Job, trainer: Trainer, parts: Assembly, history: PriorHistory) -> tuple[dict[str, Any], Scored]:
-    model, module, counts = parts.model, parts.data_module, parts.counts["train"]
+def _evaluate(
+    job: Job, trainer: Trainer, parts: Assembly, counts: list[int], history: PriorHistory
+) -> tuple[dict[str, Any], HeldOut]:
+    model, module = parts.model, parts.data_module
     kept = next((callback for callback in trainer.checkpoint_callbacks if isinstance(callback, KeepCheckpoints)), None)
     epoch = trainer.current_epoch
     if kept is not None and kept.best_epoch is not None:
@@ -104,7 +99,7 @@ def _evaluate(job: Job, trainer: Trainer, parts: Assembly, history: PriorHistory
         "format": RESULT_FORMAT,
         "classes": model.classes,
         "train_counts": counts,
-        "prior": model.head.prior.tolist(),
+        "prior": as_head(model.head).prior.tolist(),
         "mean_batch_prior": mean_mix.tolist() if trace.epoch_batches else None,
         "tested_epoch": epoch,
         "config": job.config,
@@ -115,14 +110,13 @@ def _evaluate(job: Job, trainer: Trainer, parts: Assembly, history: PriorHistory
 
 
 @torch.no_grad()
-def _calibration(parts: Assembly, validation: Scored) -> LabelShift | None:
+def _calibration(model: Classifier, counts: list[int], validation: HeldOut) -> LabelShift | None:
     """None for a user's own head that cannot change its prior."""
-    counts = parts.counts["train"]
     try:
-        logits = parts.model.head.for_prior(validation.logits, counts)
+        logits = as_head(model.head).for_prior(validation.logits, counts)
     except ValueError:
         return None
-    return LabelShift.fit(logits, validation.labels, classes=parts.model.classes, prior=counts, logits=True)
+    return LabelShift.fit(logits, validation.labels, classes=model.classes, prior=counts, logits=True)
 
 
 @contextmanager

@@ -13,7 +13,9 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from rs_lightning.errors import InputError
+from rs_lightning.heads.foreign import as_head
 from rs_lightning.runs.own_data import delivered
+from rs_lightning.tensors import exact_kernels
 from rs_lightning.training.batch_forms import each_loader
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.evaluation import Evaluation
@@ -23,7 +25,7 @@ _SHOTS = {"many": (101, math.inf), "medium": (20, 100), "few": (0, 19)}  # train
 
 
 @dataclass
-class Scored:
+class HeldOut:
     scores: dict[str, dict[str, Any]]  # per prior, as JSON values; empty without examples
     logits: Tensor  # the backbone's, for the first examples with one hard label each
     labels: Tensor
@@ -32,7 +34,7 @@ class Scored:
 @torch.no_grad()
 def score(
     model: Classifier, module: LightningDataModule, stage: str, train_counts: list[int], limit: float | None = None
-) -> Scored:
+) -> HeldOut:
     """One process scores every example once, in float32, as `Predictor` will. `limit` is the Trainer's."""
     hook = "test_dataloader" if stage == "test" else "val_dataloader"
     loaders = []
@@ -41,9 +43,9 @@ def score(
         loaders = each_loader(getattr(module, hook)())
     if len(loaders) > 1:
         warnings.warn(f"{hook} gives {len(loaders)} loaders, and result.json scores the first alone.", stacklevel=2)
-    evaluation = Evaluation(model.head, model.classes, model.ignore_index)
+    evaluation = Evaluation(as_head(model.head), model.classes, model.ignore_index)
     logits_kept, labels_kept = [torch.empty(0, len(model.classes))], [torch.empty(0, dtype=torch.long)]
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+    with exact_kernels():
         for batch in _limited(loaders[0], limit) if loaders else ():
             inputs, target = delivered(module, batch, model.device)
             logits = model.logits(inputs)
@@ -60,7 +62,7 @@ def score(
         prior: {name: _plain(value) for name, value in (metrics | _by_shots(metrics["recall"], train_counts)).items()}
         for prior, metrics in (evaluation.compute() if evaluation.rows else {}).items()
     }
-    return Scored(scores, torch.cat(logits_kept), torch.cat(labels_kept))
+    return HeldOut(scores, torch.cat(logits_kept), torch.cat(labels_kept))
 
 
 def _limited(loader: Any, limit: float | None) -> Iterable[Any]:

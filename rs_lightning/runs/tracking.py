@@ -8,27 +8,25 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import WandbLogger
 
 from rs_lightning.errors import InputError
+from rs_lightning.jobs.settings import Job
 from rs_lightning.metrics import OVERALL, PER_CLASS
-from rs_lightning.runs.settings import Job
 
 _SECONDS_TO_CONNECT = 20
 
 
 @contextmanager
-def tracked(job: Job, trainer: Trainer, *, enabled: bool) -> Iterator[Any]:
-    """Yield the job's wandb run, or None. It is always finished, or a sweep's next job would log into it."""
+def tracked(job: Job, *, enabled: bool) -> Iterator[list[WandbLogger]]:
+    """Yield the job's wandb logger, if any. Its run is always finished, or a sweep's next job would log into it."""
     if not enabled or job.config["logger"]["name"] != "wandb":
-        yield None
+        yield []
         return
     run = _start(job)
     status = 1
     try:
-        trainer.loggers = [*trainer.loggers, WandbLogger(experiment=run)]
-        yield run
+        yield [WandbLogger(experiment=run)]
         status = 0
     finally:
         run.finish(exit_code=status)

@@ -1,30 +1,35 @@
 """From a config's `trainer` group to a Lightning Trainer."""
 
+import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers import CSVLogger, Logger
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from rs_lightning.errors import InputError
+from rs_lightning.jobs.cluster import is_distributed, started_by_slurm
+from rs_lightning.jobs.directory import CHECKPOINTS
+from rs_lightning.jobs.settings import Job
 from rs_lightning.runs.console import ProgressBar
-from rs_lightning.runs.directory import CHECKPOINTS
-from rs_lightning.runs.processes import is_distributed, started_by_slurm
-from rs_lightning.runs.settings import Job
 from rs_lightning.targets import build
 from rs_lightning.training.checkpoints import AtomicCheckpointIO
 from rs_lightning.training.resuming import KeepCheckpoints, SeedEachEpoch, StopOnSignal
 
 
-def make_trainer(job: Job, history: Callback) -> Trainer:
+def make_trainer(
+    job: Job, examples: int, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
+) -> Trainer:
+    """`examples` is the size of the training split. The `callbacks` and `loggers` join those that every run has."""
     config = job.config
     given = {key: build(value) for key, value in config["trainer"].items() if value is not None}
     bare = given.get("barebones", False)
-    callbacks = [SeedEachEpoch(config["seed"]), StopOnSignal(job.directory / CHECKPOINTS), history]
+    callbacks = [SeedEachEpoch(config["seed"]), StopOnSignal(job.directory / CHECKPOINTS), *callbacks]
     own = _listed(given.get("callbacks"))
     if checkpointing := given.pop("enable_checkpointing", not bare):
         # SWA's average exists only at the end, so no earlier checkpoint may take its place.
@@ -34,12 +39,14 @@ def make_trainer(job: Job, history: Callback) -> Trainer:
         callbacks.append(ProgressBar())
     options = {
         "devices": 1,
-        "max_epochs": config["epochs"],
+        "max_epochs": _enough_epochs(examples, config["batch_size"])
+        if config["epochs"] == "auto"
+        else config["epochs"],
         "num_sanity_val_steps": 0,
         "enable_model_summary": False,
         "default_root_dir": job.directory,
-        "logger": not bare and CSVLogger(job.directory, name="logs"),
         **given,
+        "logger": [*_own_loggers(job, given.get("logger", not bare)), *loggers] or False,
         "enable_checkpointing": checkpointing,
         "enable_progress_bar": False,
         "callbacks": callbacks + own,
@@ -54,6 +61,15 @@ def make_trainer(job: Job, history: Callback) -> Trainer:
         raise InputError(f"Lightning refuses the trainer's settings: {error}") from error
     torch.backends.cudnn.deterministic = not torch.backends.cudnn.benchmark  # the same seed gives the same result
     return trainer
+
+
+def _enough_epochs(examples: int, batch_size: int) -> int:
+    """Twenty epochs of a small table are too few steps to learn from, so aim for a thousand."""
+    return min(max(math.ceil(1000 / max(math.ceil(examples / batch_size), 1)), 20), 150)
+
+
+def _own_loggers(job: Job, given: Any) -> list[Logger]:
+    return [CSVLogger(job.directory, name="logs")] if given is True else _listed(given or None)
 
 
 def _cluster(trainer: dict[str, Any]) -> list[Any]:

@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import nn
 
+from rs_lightning import heads
 from rs_lightning.errors import InputError
 from rs_lightning.files import check_format, replacing
 from rs_lightning.targets import parameters
@@ -37,10 +38,10 @@ def read_checkpoint(path: str | Path | IO[bytes], map_location: Any = "cpu") -> 
 def head_config(head: nn.Module) -> dict[str, Any] | None:
     """What rebuilds one of our heads, ready for its state dict. None for a user's own."""
     kind = type(head)
-    if not kind.__module__.startswith("rs_lightning."):
+    if getattr(heads, kind.__name__, None) is not kind:
         return None
     options = {name: getattr(head, name) for name in parameters(kind) if hasattr(head, name)}
-    return options | {"_target_": f"{kind.__module__}.{kind.__name__}", "prior": [1] * len(options["prior"])}
+    return options | {"_target_": f"{heads.__name__}.{kind.__name__}", "prior": [1] * len(options["prior"])}
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from rs_lightning.core.heads import trained_mix, under_prior
-from rs_lightning.core.mix import Mix
 from rs_lightning.errors import InputError
 from rs_lightning.files import check_format
+from rs_lightning.heads import Head
+from rs_lightning.heads.foreign import as_head
 from rs_lightning.metrics import counted_samples
+from rs_lightning.mix import Mix
 from rs_lightning.targets import build, parameters
 from rs_lightning.training.batch_forms import backbone_logits, each_loader, inputs_and_labels, labelled
 from rs_lightning.training.checkpoints import CHECKPOINT_FORMAT, SECTION, head_config, read_checkpoint
@@ -47,7 +48,7 @@ class Classifier(LightningModule):
     def __init__(
         self,
         backbone: nn.Module,
-        head: Any,
+        head: Head | nn.Module,
         *,
         classes: Sequence[str] | None = None,
         optimizer: Callable[..., Optimizer] = torch.optim.Adam,
@@ -57,15 +58,13 @@ class Classifier(LightningModule):
         ignore_index: int = -100,
     ) -> None:
         super().__init__()
-        if not (hasattr(head, "prior") and hasattr(head, "for_prior")):
-            raise InputError(f"A head needs `prior` and `for_prior`, which {type(head).__name__} lacks.")
         if not (callable(optimizer) and (scheduler is None or callable(scheduler))):
             raise InputError("optimizer and scheduler must be factories, such as partial(torch.optim.SGD, lr=0.1).")
         if not 0 <= label_smoothing < 1:
             raise InputError(f"label_smoothing must be from 0 to below 1, got {label_smoothing}.")
         self.backbone = backbone
         self.head = head
-        count = len(self.head.prior)
+        count = len(as_head(head).prior)
         self.classes = [str(name) for name in (range(count) if classes is None else classes)]
         if len(self.classes) != count or len(set(self.classes)) != count:
             raise InputError(f"The head has {count} classes, so it needs {count} distinct names. Got {self.classes}.")
@@ -81,7 +80,7 @@ class Classifier(LightningModule):
 
     def forward(self, inputs: Any, *, prior: Mix | str = "trained") -> Tensor:
         """Logits under "trained", "uniform", or given counts or shares."""
-        return under_prior(self.head, self.logits(inputs), prior)
+        return as_head(self.head).under_prior(self.logits(inputs), prior)
 
     def logits(self, inputs: Any) -> Tensor:
         """The backbone's own logits, in float32 at least. Every step calls this, so it is the method to override."""
@@ -94,7 +93,7 @@ class Classifier(LightningModule):
         self.training = True
         self.head.train()
         _wake(self.backbone, not self.backbone.training)
-        shares = trained_mix(self.head)
+        shares = as_head(self.head).training_mix
         if self.label_smoothing / len(shares) > shares[shares > 0].min():
             warnings.warn(
                 f"label_smoothing={self.label_smoothing} gives the rarest class more weight than its own labels do, so "
@@ -106,7 +105,8 @@ class Classifier(LightningModule):
         inputs, target = labelled(batch)
         logits = self.logits(inputs)
         mask = counted_samples(logits, target, self.ignore_index)
-        loss = mean_loss(self.head, self.head(logits, mask=mask, target=target), target, mask, self.label_smoothing)
+        head = as_head(self.head)
+        loss = mean_loss(head, head(logits, mask=mask, target=target), target, mask, self.label_smoothing)
         if callable(penalty := getattr(self.backbone, "penalty", None)):
             loss = loss + penalty()
         return loss
@@ -216,9 +216,8 @@ class Classifier(LightningModule):
         return model.to(next(iter(checkpoint["state_dict"].values())).device)
 
     def _start_evaluations(self, loaders: Any) -> None:
-        self._evaluations = {
-            index: Evaluation(self.head, self.classes, self.ignore_index) for index in range(len(each_loader(loaders)))
-        }
+        head, count = as_head(self.head), len(each_loader(loaders))
+        self._evaluations = {index: Evaluation(head, self.classes, self.ignore_index) for index in range(count)}
 
     def _evaluate(self, batch: Any, loaders: Any, index: int) -> None:
         inputs, target = labelled(batch)

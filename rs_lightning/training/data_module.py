@@ -10,8 +10,7 @@ from rs_lightning.data.augment import shift_and_flip
 from rs_lightning.data.batches import Batches
 from rs_lightning.data.source import Data, Split
 from rs_lightning.errors import InputError
-
-_VALUES_PER_EVALUATION_BATCH = 250_000
+from rs_lightning.tensors import evaluation_batch_size
 
 
 class DataModule(LightningDataModule):
@@ -23,16 +22,14 @@ class DataModule(LightningDataModule):
         super().__init__()
         if batches == "group" and data.train.groups is None:
             raise InputError("data.batches=group needs data.group: the column or array that holds each row's group.")
-        example = data.train.rows[data.train.labels.new_zeros(1)]
+        example = data.train.inputs[data.train.labels.new_zeros(1)]
         if (shift or flip) and example.ndim != 4:
             raise InputError("data.shift and data.flip augment images, and this data has none. Set 0 and false.")
         self.data, self.batch_size, self.seed = data, batch_size, seed
         self.order, self.shift, self.flip, self.workers = batches, shift, flip, workers
-        # Small inputs are evaluated in larger batches, where the metrics' overhead would dominate. Token ids are
-        # small but their activations are not.
         scaled = data.encoder.scale(example)
-        fitting = _VALUES_PER_EVALUATION_BATCH // scaled.numel() if scaled.is_floating_point() else 0
-        self.evaluation_size = max(batch_size, min(fitting, 2048))
+        dense = scaled.is_floating_point()  # token ids are small, but their activations are not
+        self.evaluation_size = evaluation_batch_size(scaled.numel(), batch_size) if dense else batch_size
 
     def train_dataloader(self) -> Batches:
         trainer = self.trainer

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DistributedSampler
 
-from rs_lightning.core.heads import under_prior
+from rs_lightning.heads import Head
 from rs_lightning.metrics import ClassMetrics, counted_samples
 
 
@@ -18,7 +18,7 @@ class Evaluation:
     This is no submodule, so DDP, FSDP and weight averaging leave its counts alone.
     """
 
-    def __init__(self, head: Any, classes: Sequence[str], ignore_index: int) -> None:
+    def __init__(self, head: Head, classes: Sequence[str], ignore_index: int) -> None:
         self.head = head
         self.rows = 0
         self.ignore_index = ignore_index
@@ -36,7 +36,7 @@ class Evaluation:
         if real is not None:
             mask = mask & real.to(mask.device).view(-1, *[1] * (mask.ndim - 1))
         for prior, metrics in self.metrics.items():
-            metrics.update(under_prior(self.head, logits, prior), target, mask)
+            metrics.update(self.head.under_prior(logits, prior), target, mask)
 
     def compute(self) -> dict[str, dict[str, Tensor]]:
         return {prior: metrics.compute() for prior, metrics in self.metrics.items()}

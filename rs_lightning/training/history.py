@@ -9,8 +9,10 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from rs_lightning.core.mix import FLOOR
+from rs_lightning.heads import Head
+from rs_lightning.heads.foreign import as_head, is_head
 from rs_lightning.metrics import MOST_CLASSES_LOGGED
+from rs_lightning.mix import FLOOR
 
 _MOST_POINTS = 256
 _COLLAPSED = 10 * FLOOR
@@ -41,14 +43,14 @@ class PriorHistory(Callback):
     def __init__(self, *, classes: Sequence[str] | None = None) -> None:
         self.classes = [] if classes is None else list(classes)
         self.traces: dict[str, Trace] = {}
-        self._heads: dict[str, Any] = {}
+        self._heads: dict[str, Head] = {}
         self._warned: set[str] = set()
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._heads = {
-            name: part
+            name: as_head(part)
             for name, part in module.named_modules()
-            if isinstance(getattr(part, "prior", None), Tensor) and hasattr(part, "for_prior")
+            if is_head(part) and isinstance(part.prior, Tensor)
         }
         if not self.classes and isinstance(names := getattr(module, "classes", None), Iterable):
             self.classes = list(names)
@@ -68,14 +70,14 @@ class PriorHistory(Callback):
     ) -> None:
         step = trainer.global_step
         for name, head in self._heads.items():
-            if not head.training:
+            if not module.get_submodule(name).training:
                 self._warn(
                     f"{name} eval",
                     f"The head {name!r} is in eval mode during training, so its prior never moves. Lightning leaves "
                     "modules in the mode it finds them: call model.train() before fit.",
                 )
             trace = self.traces[name]
-            trace.epoch_sum = trace.epoch_sum + getattr(head, "batch_prior", head.prior).detach()
+            trace.epoch_sum = trace.epoch_sum + head.batch_prior.detach()
             trace.epoch_batches += 1
             if step % trace.stride == 0:
                 trace.add(step, head.prior)
@@ -101,7 +103,7 @@ class PriorHistory(Callback):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.traces = {name: Trace(**saved | {"priors": list(saved["priors"])}) for name, saved in state.items()}
 
-    def _check_collapse(self, name: str, head: Any) -> None:
+    def _check_collapse(self, name: str, head: Head) -> None:
         history = _stacked(self.traces[name])
         collapsed = ((history[0] > _COLLAPSED) & (history.amin(0) <= _COLLAPSED)).nonzero().flatten().tolist()
         if collapsed:

@@ -12,8 +12,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from rs_lightning.errors import InputError, Interrupted
+from rs_lightning.vocabulary import LOWER_IS_BETTER
 
-_LOWER_IS_BETTER = ("nll", "calibration_error")
 _STEPS_BETWEEN_VOTES = 8  # asking all ranks whether to stop makes a GPU wait for the host
 
 
@@ -37,7 +37,7 @@ class KeepCheckpoints(Checkpoint):
             raise InputError(
                 f"monitor={self.monitor} is not logged. Choose from: {', '.join(trainer.callback_metrics)}."
             )
-        score = float(trainer.callback_metrics[self.monitor]) * (-1 if self.monitor.endswith(_LOWER_IS_BETTER) else 1)
+        score = float(trainer.callback_metrics[self.monitor]) * (-1 if self.monitor.endswith(LOWER_IS_BETTER) else 1)
         if score >= self.best_score:
             self.best_score, self.best_epoch = score, trainer.current_epoch
             # Not the weights alone: only a whole checkpoint gets the averaged weights that an EMA callback validated.
@@ -79,8 +79,9 @@ class SeedEachEpoch(Callback):
         seed_everything(int(entropy.generate_state(1)[0]), verbose=False)
         # Lightning opens the loader before this hook in the first epoch that it runs and after it in the others, and a
         # DataLoader draws a seed on opening. Opening it here makes every epoch alike.
-        if trainer.fit_loop._data_fetcher is not None and (trainer.current_epoch == 0 or trainer.fit_loop.is_resuming):
-            iter(trainer.fit_loop._data_fetcher)
+        fetcher = getattr(trainer.fit_loop, "_data_fetcher", None)  # private: without it, only exact resuming is lost
+        if fetcher is not None and (trainer.current_epoch == 0 or getattr(trainer.fit_loop, "is_resuming", False)):
+            iter(fetcher)
 
 
 class StopOnSignal(Callback):

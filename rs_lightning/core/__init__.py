@@ -1,1 +1,0 @@
-"""The mathematics: the responsibility map, the heads, the solver and label shift. Needs torch alone."""

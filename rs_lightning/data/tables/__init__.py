@@ -1,0 +1,1 @@
+"""Reading table files, and what their cells mean."""

@@ -1,0 +1,139 @@
+"""What all heads share."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from rs_lightning.errors import InputError
+from rs_lightning.mix import Mix, add_per_class, as_shares
+
+
+class Head(nn.Module):
+    """Turns a backbone's logits into logits that assume the class mix `prior`.
+
+    A subclass defines `forward`, and may override `training_mix`, `class_losses` and `resamples`. `rs-train` gives
+    it the shared settings that its signature names. All state is floating point, so that weight averaging leaves it
+    meaningful, and is at least float32.
+
+    >>> class HalfAdjusted(Head):
+    ...     def forward(self, logits, *, mask=None, target=None):
+    ...         return logits + self.prior.log() / (2 if self.training else 1)
+    >>> HalfAdjusted(2, prior=[9, 1])(torch.zeros(1, 2)).softmax(1)
+    tensor([[0.7500, 0.2500]])
+    """
+
+    _version = 1
+
+    resamples = False  # whether it is to be trained on batches that draw each class equally often
+
+    num_classes: int
+    prior: Tensor
+    seen: Tensor  # 1 for a class that may have training examples, 0 for one known to have none
+
+    def __init__(self, num_classes: int, prior: Mix | None = None) -> None:
+        super().__init__()
+        if not isinstance(num_classes, Integral) or num_classes < 1:
+            raise InputError(f"num_classes must be a positive whole number, got {num_classes!r}.")
+        self.num_classes = int(num_classes)
+        self._initial: dict[str, Tensor] = {}
+        shares = as_shares([1.0] * num_classes if prior is None else prior, self.num_classes)
+        self._add_state("prior", shares)
+        self._add_state("seen", (shares > 0).double())
+
+    @property
+    def batch_prior(self) -> Tensor:
+        """The mix used on the latest training batch."""
+        return self.prior
+
+    @property
+    def training_mix(self) -> Tensor:
+        """The mix that the `trained` prior stands for. A head that reweights or resamples keeps it apart."""
+        return self.prior
+
+    def forward(self, logits: Tensor, *, mask: Tensor | None = None, target: Tensor | None = None) -> Tensor:
+        """Logits for the loss; in eval mode, under `prior`. `mask` is True for the samples that count."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward(logits, *, mask=None, target=None).")
+
+    def class_losses(self, log_probabilities: Tensor) -> Tensor:
+        """Each sample's loss for each possible label, from which hard, soft and smoothed labels take theirs."""
+        return -log_probabilities
+
+    def for_prior(self, logits: Tensor, prior: Mix | str) -> Tensor:
+        """The backbone's logits under another class mix: "uniform", counts or shares.
+
+        A class without training examples gets no share, since its logit was never trained.
+        """
+        self._check(logits)
+        if isinstance(prior, str):
+            if prior != "uniform":
+                raise InputError(f'prior must be "uniform", counts or shares (such as head.prior), got {prior!r}.')
+            shares = self.seen
+        else:
+            shares = as_shares(prior, self.num_classes).to(self.seen) * self.seen
+            if not shares.any():
+                raise InputError("prior gives a share only to classes without training examples. Include another.")
+        return add_per_class(logits, (shares / shares.sum()).log() - self._learned_log_mix())
+
+    def under_prior(self, logits: Tensor, prior: Mix | str) -> Tensor:
+        """As `for_prior`, and also for "trained". The head must be in eval mode."""
+        if not (isinstance(prior, str) and prior == "trained"):
+            return self.for_prior(logits, prior)
+        return self(logits) if self._assumes_training_mix() else self.for_prior(logits, self.training_mix)
+
+    def reset_parameters(self) -> None:
+        """Return to the state at construction."""
+        for name, value in self._initial.items():
+            self.get_buffer(name).copy_(value)
+
+    def extra_repr(self) -> str:
+        return f"num_classes={self.num_classes}"
+
+    def _assumes_training_mix(self) -> bool:
+        return self.training_mix is self.prior
+
+    def _learned_log_mix(self) -> Tensor | float:
+        """The log of the mix that training builds into the backbone's logits."""
+        return 0.0
+
+    def _add_state(self, name: str, value: Tensor) -> None:
+        self._initial[name] = value
+        dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
+        self._buffers[name] = torch.empty(value.shape, dtype=dtype).copy_(value)
+
+    def _check(self, logits: Tensor, mask: Tensor | None = None) -> None:
+        if not isinstance(logits, Tensor) or not logits.is_floating_point():
+            kind = logits.dtype if isinstance(logits, Tensor) else type(logits).__name__
+            raise InputError(f"The head takes the backbone's logits as a floating-point tensor, got {kind}.")
+        if logits.ndim == 0 or logits.shape[min(1, logits.ndim - 1)] != self.num_classes:
+            raise InputError(
+                f"The head has {self.num_classes} classes, but got logits of shape {tuple(logits.shape)}. "
+                f"Classes go on dim 1, as for cross_entropy: make the backbone give (N, {self.num_classes}, ...)."
+            )
+        if mask is not None:
+            shape = logits.shape[:1] + logits.shape[2:] if logits.ndim > 1 else ()
+            if mask.dtype != torch.bool or mask.shape != shape:
+                raise InputError(
+                    f"mask must be boolean and shaped like the labels, {tuple(shape)}, with True for counted samples. "
+                    f"Got {mask.dtype} of shape {tuple(mask.shape)}."
+                )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        before = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)
+        for name, old in before.items():
+            new = self.get_buffer(name)
+            if new.element_size() < 4:  # small updates would vanish in half precision
+                new = self._buffers[name] = old.to(new.device, torch.float32)
+            if old.is_meta and not new.is_meta:  # `to_empty` leaves arbitrary memory
+                new.copy_(self._initial[name])
+        return self
+
+    def _other_meaning(self) -> InputError:
+        return InputError(
+            f"This checkpoint's head and {type(self).__name__} give the backbone's logits different meanings: "
+            "one trains with log(prior) added and the other without. Load it with the head that made it and "
+            "use head.for_prior, or load the backbone's weights alone and train on."
+        )

@@ -1,0 +1,46 @@
+"""The head that leaves the training mix in the backbone's logits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rs_lightning.errors import InputError
+from rs_lightning.heads.base import Head
+from rs_lightning.mix import Mix, floored_log
+
+
+class SoftmaxHead(Head):
+    """Leaves the logits as they are. Given the training labels' counts, `for_prior` adjusts them post hoc.
+
+    >>> head = SoftmaxHead(2, prior=[90, 10])
+    >>> head.for_prior(torch.tensor([[1.0, 0.0]]), "uniform").argmax(1)
+    tensor([1])
+    """
+
+    has_prior: Tensor
+
+    def __init__(self, num_classes: int, *, prior: Mix | None = None) -> None:
+        super().__init__(num_classes, prior)
+        self._add_state("has_prior", torch.tensor(float(prior is not None), device="cpu"))
+        # Mirrors the buffer, so that `for_prior` reads no tensor's value and can be compiled or exported.
+        self._has_prior = prior is not None
+
+    def forward(self, logits: Tensor, *, mask: Tensor | None = None, target: Tensor | None = None) -> Tensor:
+        self._check(logits, mask)
+        return logits
+
+    def _learned_log_mix(self) -> Tensor:
+        if not self._has_prior:
+            raise InputError(
+                "SoftmaxHead cannot change the prior without knowing the training mix. "
+                "Build it as SoftmaxHead(num_classes, prior=training_label_counts)."
+            )
+        return floored_log(self.prior)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if f"{prefix}prior" in state_dict and f"{prefix}has_prior" not in state_dict:
+            raise self._other_meaning()
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        if not self.has_prior.is_meta:
+            self._has_prior = bool(self.has_prior)

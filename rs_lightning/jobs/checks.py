@@ -1,0 +1,89 @@
+"""The checks on a config that need neither torch nor the data."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rs_lightning.errors import InputError
+from rs_lightning.jobs.settings import flatten
+
+Rule = tuple[Callable[[Any], bool], str]
+
+
+def _number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _whole(least: int) -> Rule:
+    return lambda v: _number(v) and isinstance(v, int) and v >= least, f"a whole number from {least} up"
+
+
+def _one_of(*choices: str) -> Rule:
+    return lambda v: v in choices, f"{', '.join(choices[:-1])} or {choices[-1]}"
+
+
+def _optional(rule: Rule) -> Rule:
+    return lambda v: v is None or rule[0](v), f"{rule[1]}, or null"
+
+
+_FLAG: Rule = (lambda v: isinstance(v, bool), "true or false")
+_FRACTION: Rule = (lambda v: _number(v) and 0 <= v < 1, "a fraction from 0 to below 1")
+_RATIO: Rule = (lambda v: _number(v) and v >= 1, "the largest class's size over the smallest's: 1 or more, such as 100")
+_PROFILE: Rule = (
+    lambda v: v in ("exponential", "step", "benford") or (isinstance(v, list) and all(map(_number, v))),
+    "exponential, step, benford, or a list of shares such as [5,2,1]",
+)
+_RULES: dict[str, Rule] = {
+    "C": (lambda v: v == "inf" or _whole(0)[0](v), "a whole number of steps from 0 up, or inf"),
+    "batch_size": _whole(1),
+    "imbalance": _optional(_RATIO),
+    "seed": _whole(0),
+    "data_seed": _whole(0),
+    "epochs": (lambda v: v == "auto" or _whole(1)[0](v), "a whole number from 1 up, or auto"),
+    "lr": (lambda v: _number(v) and v > 0, "a number above 0"),
+    "label_smoothing": _FRACTION,
+    "monitor": _optional((lambda v: str(v).startswith("val"), "a validation metric such as val/trained/nll")),
+    "plots": _FLAG,
+    "head.memory": (lambda v: v == "auto" or (_number(v) and v >= 0), "auto, or a number of samples from 0 up"),
+    "head.persist": _FLAG,
+    "head.gradient": _optional(_FLAG),
+    "head.ignores": (lambda v: isinstance(v, list), "a list of settings such as [C,memory]"),
+    "head.init": _one_of("counts", "uniform"),
+    "data.val_fraction": _FRACTION,
+    "data.test_fraction": _FRACTION,
+    "data.profile": _PROFILE,
+    "data.test_profile": _PROFILE,
+    "data.test_imbalance": _optional(_RATIO),
+    "data.train_size": _optional(_whole(1)),
+    "data.val_size": _optional(_whole(0)),
+    "data.test_size": _optional(_whole(1)),
+    "data.keep_classes": _optional((lambda v: isinstance(v, list), "a list of class names such as [cat,dog]")),
+    "data.batches": _one_of("shuffled", "group", "ordered"),
+    "data.shift": _whole(0),
+    "data.flip": _FLAG,
+    "data.workers": _whole(0),
+    "data.similar_labels": _one_of("refuse", "merge", "keep"),
+    "data.compress_tails": _FLAG,
+    "backbone.frozen": _FLAG,
+    "trainer.num_nodes": _optional(_whole(1)),
+    "trainer.strategy": (
+        lambda v: not any(word in str(v) for word in ("spawn", "fork", "notebook", "fsdp", "deepspeed")),
+        "ddp or a variant of it, since rs-train starts the processes itself and saves whole models",
+    ),
+}
+
+
+def check_config(config: Mapping[str, Any]) -> None:
+    flat = flatten(config)
+    for key, (accepts, wanted) in _RULES.items():
+        if key in flat and not accepts(flat[key]):
+            raise InputError(f"{key} must be {wanted}. Got {key}={flat[key]}.")
+    for profile, ratio in (("data.profile", "imbalance"), ("data.test_profile", "data.test_imbalance")):
+        if flat.get(profile) == "step" and flat.get(ratio) is None:
+            raise InputError(f"{profile}=step needs the height of the step. Add {ratio}=100, for example.")
+    if flat.get("data.val_fraction", 0) + flat.get("data.test_fraction", 0) >= 1:
+        raise InputError("data.val_fraction and data.test_fraction leave nothing to train on. Lower either.")
+    if flat.get("trainer.limit_test_batches") == 0:
+        raise InputError("A run ends with a test, so trainer.limit_test_batches cannot be 0. Use 1 for a quick one.")
+    if flat.get("data") == "gmm" and None in (flat.get(f"data.{split}_size") for split in ("train", "val", "test")):
+        raise InputError("data=gmm draws its points, so it needs data.train_size, data.val_size and data.test_size.")

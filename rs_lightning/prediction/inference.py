@@ -1,0 +1,86 @@
+"""The steps of a prediction: from raw inputs to the backbone's logits, and from those to logits under a class mix."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rs_lightning.errors import InputError
+from rs_lightning.heads.foreign import as_head
+from rs_lightning.mix import add_per_class, as_shares
+from rs_lightning.prediction.priors import by_class_name, sample_rows
+from rs_lightning.prediction.saved_model import SavedModel
+from rs_lightning.shift.label_shift import LabelShift
+from rs_lightning.shift.verdict import ShiftEstimate
+from rs_lightning.tensors import evaluation_batch_size, exact_kernels
+from rs_lightning.training.batch_forms import backbone_logits
+from rs_lightning.vocabulary import check_prior_name
+
+_SMALLEST_BATCH = 32
+
+
+class Inference:
+    """The backbone runs on `device`. The head's work is small, and stays on the CPU."""
+
+    def __init__(self, model: SavedModel, device: str | torch.device = "cpu") -> None:
+        try:
+            self.device = torch.empty(0, device=device).device
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}. Try cpu.") from error
+        self.model = model
+        model.backbone.to(self.device)
+        model.head.requires_grad_(False)
+        self.head = as_head(model.head)
+        self.dtype = next((weight.dtype for weight in model.backbone.parameters()), torch.float32)
+        shape = model.input_shape
+        self.batch_size = evaluation_batch_size(math.prod(shape), _SMALLEST_BATCH) if shape else _SMALLEST_BATCH
+
+    @torch.no_grad()
+    def logits(self, raw: Any) -> Tensor:
+        logits = self.model.encoder.apply(self._forward, raw, self.batch_size, self._move)
+        if logits.isnan().any():
+            raise InputError("The model gives NaN for some of these inputs. Check them for NaN and huge values.")
+        return logits
+
+    def rule(self, prior: Any) -> Callable[[Tensor], Tensor]:
+        """From the backbone's logits to logits under `prior`. Only an estimated mix comes with calibration."""
+        model = self.model
+        if isinstance(prior, ShiftEstimate):
+            if prior.classes != model.classes:
+                raise InputError("This estimate is for a model with other classes. Estimate again with this one.")
+            shift = self._shift()
+            as_trained = self.rule(shift.trained)
+            if prior.unchanged:
+                return as_trained
+            # Calibration is a slope and an offset per class. In this form it also suits ONNX and dense outputs.
+            offset = shift.log_likelihood(torch.zeros(1, len(shift.classes)))[0] + torch.tensor(prior.applied).log()
+            return lambda logits: add_per_class(as_trained(logits) / shift.temperature, offset)
+        if isinstance(prior, str):
+            check_prior_name(prior)
+        elif isinstance(prior, Mapping | pd.Series):
+            prior = as_shares(by_class_name(prior.items(), model.classes, "prior"), model.classes)
+        else:
+            prior = as_shares(prior, model.classes)
+        return partial(self.head.under_prior, prior=prior)
+
+    def estimate(self, logits: Iterable[Tensor], confidence: float = 0.95) -> ShiftEstimate:
+        shift = self._shift()
+        sample = sample_rows(logits, len(self.model.classes))
+        return shift.estimate(self.rule(shift.trained)(sample), confidence=confidence)
+
+    def _shift(self) -> LabelShift:
+        if self.model.shift is None:
+            raise InputError("This model's head cannot change its prior, so it cannot estimate one. Use another head.")
+        return self.model.shift
+
+    def _forward(self, batch: Any) -> Tensor:
+        with exact_kernels():
+            logits = backbone_logits(self.model.backbone, batch).cpu()
+        return logits.to(torch.promote_types(logits.dtype, torch.float32))
+
+    def _move(self, batch: Tensor) -> Tensor:
+        return batch.to(self.device, self.dtype if batch.is_floating_point() else batch.dtype)

@@ -1,0 +1,98 @@
+"""A saved model under one class mix as an ONNX graph, from `inputs` to `probabilities`."""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rs_lightning.errors import InputError
+from rs_lightning.extras import require
+from rs_lightning.files import replacing
+from rs_lightning.mix import add_per_class
+from rs_lightning.prediction.inference import Inference
+from rs_lightning.prediction.saved_model import SavedModel
+from rs_lightning.training.batch_forms import backbone_logits
+
+_FORMAT = 1
+_TOLERANCE = 2e-3
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: SavedModel, rule: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.backbone, self.encoder = model.backbone, model.encoder
+        # Our heads and calibration only scale and shift the logits, so two probes give the rule in full.
+        self.offset, at_one = rule(torch.arange(2.0)[:, None].expand(2, len(model.classes)))
+        self.slope = float((at_one - self.offset).nanmean())
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        return backbone_logits(self.backbone, self.encoder.from_export(inputs))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return add_per_class(self.slope * self.logits(inputs), self.offset).softmax(1)
+
+
+def export_onnx(inference: Inference, path: Path, prior: Any) -> None:
+    """The file appears only if onnxruntime agrees with PyTorch on inputs that the export did not see."""
+    onnx, runtime, _ = (require(module, "onnx") for module in ("onnx", "onnxruntime", "onnxscript"))
+    if isinstance(prior, str) and prior == "estimate":
+        raise InputError("An exported model has one fixed mix. Estimate it first: prior=predictor.estimate(x).")
+    model, rule = inference.model, inference.rule(prior)
+    graph = _Graph(model, rule).cpu().eval()
+    try:
+        with _quiet():
+            program: Any = torch.onnx.export(
+                graph,
+                (_examples(model, 3),),
+                input_names=["inputs"],
+                output_names=["probabilities"],
+                dynamic_shapes=(model.encoder.export_axes,),
+                dynamo=True,
+                verbose=False,
+            )
+        proto = program.model_proto
+        metadata = {"format": _FORMAT, "classes": model.classes, "preprocessing": model.encoder.state()}
+        onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in metadata.items()})
+        for node in proto.graph.node:
+            del node.metadata_props[:]  # stack traces, with this machine's paths
+        content = proto.SerializeToString()
+        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        for inputs in (_examples(model, 1), _examples(model, 5)):
+            with torch.no_grad():
+                expected = rule(graph.logits(inputs)).softmax(1).numpy()
+            difference = np.abs(session.run(None, {"inputs": inputs.numpy()})[0] - expected).max()
+            if not difference < _TOLERANCE:
+                raise InputError(f"onnxruntime's probabilities are {difference:.2g} off, so no file was written.")
+    except InputError:
+        raise
+    except Exception as error:  # The exporter and the runtime have no error type in common.
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(f"This model cannot be exported to ONNX: {reason}. Use Predictor instead.") from error
+    finally:
+        model.backbone.to(inference.device)
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def _examples(model: SavedModel, count: int) -> Tensor:
+    return model.encoder.export_examples(count, torch.Generator().manual_seed(count))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter reports at length on its own workings. The check against onnxruntime is what counts."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

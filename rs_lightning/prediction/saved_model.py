@@ -1,0 +1,113 @@
+"""A run's model as two files that need nothing else: `model.json` and `weights.safetensors`."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors.torch
+from torch import nn
+
+from rs_lightning.data.encoders.base import Encoder, restore_encoder
+from rs_lightning.errors import InputError
+from rs_lightning.files import read_json, replacing, write_json
+from rs_lightning.heads.foreign import as_head
+from rs_lightning.shift.label_shift import LabelShift
+from rs_lightning.targets import build
+
+MODEL_FORMAT = 1
+FOLDER = "model"
+_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+
+
+@dataclass
+class SavedModel:
+    """The configs rebuild the modules without data or downloads."""
+
+    classes: list[str]
+    backbone: nn.Module
+    backbone_config: dict[str, Any]
+    head: nn.Module
+    head_config: dict[str, Any]
+    encoder: Encoder
+    input_shape: list[int] | None
+    shift: LabelShift | None
+
+    def save(self, run_directory: Path) -> None:
+        folder = run_directory / FOLDER
+        # Copies, since safetensors refuses tied weights and views.
+        state = {name: value.cpu().contiguous().clone() for name, value in self._modules().state_dict().items()}
+        weights = safetensors.torch.save(state)
+        with replacing(folder / _WEIGHTS) as scratch:
+            scratch.write_bytes(weights)
+        description = {
+            "format": MODEL_FORMAT,
+            "classes": self.classes,
+            "prior": as_head(self.head).training_mix.tolist(),
+            "backbone": self.backbone_config,
+            "head": self.head_config,
+            "input_shape": self.input_shape,
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "calibration": self.shift and self.shift.state_dict(),
+            "inputs": self.encoder.kind,
+            "preprocessing": self.encoder.state(),
+        }
+        write_json(folder / _DESCRIPTION, description)
+
+    @classmethod
+    def load(cls, directory: Path, *, trust_code: bool) -> Self:
+        folder = find_model(directory)
+        saved = read_json(folder / _DESCRIPTION, MODEL_FORMAT)
+        try:
+            weights = (folder / _WEIGHTS).read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {folder / _WEIGHTS}: {error.strerror}. Copy the whole folder.") from error
+        if hashlib.sha256(weights).hexdigest() != saved.get("weights_sha256"):
+            raise InputError(f"{folder / _WEIGHTS} is truncated, or belongs to another model. Copy the folder again.")
+        if not trust_code and _downloads([saved.get("backbone"), saved.get("head")]):
+            raise InputError(f"{folder / _DESCRIPTION} was edited to fetch a model. If you trust it, pass trust_code.")
+        try:
+            model = cls(
+                [str(name) for name in saved["classes"]],
+                build(saved["backbone"], trusted=trust_code),
+                saved["backbone"],
+                build(saved["head"], trusted=trust_code),
+                saved["head"],
+                restore_encoder(saved["inputs"], saved["preprocessing"], saved["input_shape"]),
+                saved["input_shape"],
+                saved["calibration"] and LabelShift.from_state_dict(saved["calibration"]),
+            )
+            model._modules().eval().load_state_dict(safetensors.torch.load(weights))
+            if len(model.classes) != len(as_head(model.head).prior):
+                raise TypeError("the classes do not match the head")
+        except (KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
+            raise InputError(
+                f"Cannot rebuild the model in {folder} ({type(error).__name__}: {str(error)[:300]}). Either "
+                f"{_DESCRIPTION} was edited, or the backbone's code has changed since training. Restore it."
+            ) from error
+        return model
+
+    def _modules(self) -> nn.Module:
+        return nn.ModuleDict({"backbone": self.backbone, "head": self.head})
+
+
+def _downloads(config: Any) -> bool:
+    """Without its `architecture`, a pretrained backbone would load whatever its `model` names."""
+    if isinstance(config, list):
+        return any(map(_downloads, config))
+    if not isinstance(config, dict):
+        return False
+    pretrained = str(config.get("_target_")).endswith((".HuggingFace", ".Timm", ".Torchvision"))
+    return (pretrained and not isinstance(config.get("architecture"), dict)) or _downloads(list(config.values()))
+
+
+def find_model(directory: Path) -> Path:
+    """The folder with a model's files, given that folder or the run's."""
+    for folder in (directory / FOLDER, directory):
+        if (folder / _DESCRIPTION).is_file():
+            return folder
+    if not directory.is_dir():
+        raise InputError(f"There is no directory {directory}. Give the directory that rs-train printed.")
+    inside = next(directory.glob(f"*/{FOLDER}/{_DESCRIPTION}"), None)
+    remedy = f"Choose one of its runs, such as {inside.parents[1]}" if inside else "Check that its run has finished"
+    raise InputError(f"{directory} holds no saved model. {remedy}.")

@@ -1,0 +1,1 @@
+"""Label shift: calibration, the estimated mix, and a tracker for streams."""

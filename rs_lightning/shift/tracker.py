@@ -1,0 +1,112 @@
+"""Following a drifting class mix through a stream, without labels."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from rs_lightning.errors import InputError
+from rs_lightning.files import check_format
+from rs_lightning.shift.label_shift import LabelShift
+
+_FORMAT = 1
+_HORIZONS = torch.tensor([16.0 * 2**power for power in range(11)], dtype=torch.float64)  # in rows
+_STEADY = 1e7  # pseudo-counts of the candidate that holds to the training mix
+_ROWS_PER_SWITCH = 5000  # how often the best candidate is expected to change
+_ITERATIONS = 20
+
+
+class PriorTracker:
+    """Follows a drifting mix batch by batch, in constant memory and with nothing to tune.
+
+    It keeps running class counts over horizons from 16 to 16,384 rows, beside the training mix itself, and weights
+    these candidates by how well each has lately foreseen the stream.
+
+    >>> first, second = [0.99, 0.01], [0.01, 0.99]
+    >>> tracker = PriorTracker(LabelShift.fit([first] * 90 + [second] * 10, [0] * 90 + [1] * 10))
+    >>> adapted = tracker.update([first] * 200 + [second] * 800)
+    >>> tracker.prior.round(1)
+    array([0.2, 0.8])
+
+    Attributes:
+        shift: The model's calibration.
+        rows: How many rows it has seen.
+    """
+
+    def __init__(self, shift: LabelShift) -> None:
+        if not isinstance(shift, LabelShift):
+            raise InputError(f"PriorTracker needs the result of LabelShift.fit, not a {type(shift).__name__}.")
+        self.shift, self.rows = shift, 0
+        trained = torch.from_numpy(shift.trained)
+        self._known = trained > 0
+        trained = trained[self._known]
+        # Counts that never fade, so that a class can come back however long it was away.
+        self._base = torch.vstack([(trained + 1 / len(trained)).expand(len(_HORIZONS), -1), _STEADY * trained])
+        self._horizons = torch.cat([_HORIZONS, torch.ones(1)])
+        self._counts = torch.outer(self._horizons, trained)
+        self._weights = torch.zeros_like(self._horizons)
+        self._weights[-1] = 1
+
+    @property
+    def prior(self) -> np.ndarray:
+        """The current (K,) mix."""
+        counts = self._counts + self._base
+        mix = counts.new_zeros(len(self._known))
+        mix[self._known] = self._weights @ (counts / counts.sum(1, keepdim=True))
+        return mix.numpy()
+
+    def update(self, outputs: Any) -> Any:
+        """Take in a batch of the model's outputs, and return its probabilities under the updated mix."""
+        logs = torch.as_tensor(self.shift.log_likelihood(outputs))
+        if len(logs):
+            self._absorb(logs[:, self._known].softmax(1))
+        return self.shift.adapt(outputs, prior=self.prior)
+
+    def _absorb(self, likelihood: torch.Tensor) -> None:
+        rows = len(likelihood)
+        faded = self._counts * (-rows / self._horizons).exp()[:, None]
+        before = (faded + self._base).to(likelihood)
+        mixes = before + likelihood.sum(0)
+        for _ in range(_ITERATIONS):  # the responsibility map with memory, for every candidate at once
+            used = mixes
+            density = used @ likelihood.T
+            new = used * (density.reciprocal() @ likelihood)
+            mixes = before + new
+        # Cheeseman and Stutz's approximation of the batch's probability under each candidate's Dirichlet.
+        evidence = density.log().sum(1) - (new * used.log()).sum(1) + _log_beta(mixes) - _log_beta(before)
+        switched = -math.expm1(-rows / _ROWS_PER_SWITCH)
+        weights = (1 - switched) * self._weights + switched / len(self._weights)
+        self._weights = (weights.log() + evidence.cpu()).softmax(0)
+        self._counts = faded + new.cpu()
+        self.rows += rows
+
+    def state_dict(self) -> dict[str, Any]:
+        """The whole state, calibration included, as values that JSON can hold."""
+        return {
+            "format": _FORMAT,
+            "shift": self.shift.state_dict(),
+            "rows": self.rows,
+            "counts": self._counts.tolist(),
+            "weights": self._weights.tolist(),
+        }
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
+        check_format(state, _FORMAT, "The tracker's state")
+        try:
+            self = cls(LabelShift.from_state_dict(state["shift"]))
+            counts, weights = (torch.tensor(state[key], dtype=torch.float64) for key in ("counts", "weights"))
+            if counts.shape != self._counts.shape or weights.shape != self._weights.shape:
+                raise ValueError("its sizes disagree")
+            self.rows, self._counts, self._weights = int(state["rows"]), counts, weights
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The tracker's state is damaged ({error!r}). Restore it, or start anew.") from error
+        return self
+
+
+def _log_beta(counts: torch.Tensor) -> torch.Tensor:
+    return counts.lgamma().sum(1) - counts.sum(1).lgamma()

@@ -1,0 +1,1 @@
+"""`estimate_prior`: the maximum-likelihood class mix, and its derivative."""

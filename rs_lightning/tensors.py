@@ -1,0 +1,52 @@
+"""Reading users' arrays, lists and tensors alike, and how a trained model is run on them."""
+
+import warnings
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rs_lightning.errors import InputError
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """Real numbers as a tensor, sharing their memory where torch can. Callers never write to it."""
+    if isinstance(values, Tensor):
+        if values.is_complex():
+            raise InputError(f"{name} must hold real numbers, but holds {values.dtype}.")
+        return values
+    try:
+        array = np.asarray(values)
+        if array.dtype not in (np.float16, np.float32, np.float64):
+            array = array.astype(np.float64, casting="unsafe" if array.dtype == object else "same_kind")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of real numbers ({error}).") from error
+    if any(stride < 0 or stride % array.itemsize for stride in array.strides):
+        array = array.copy()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array)
+
+
+def nonnegative(values: Any, name: str, length: int, device: torch.device | str) -> Tensor:
+    """A float64 vector of `length` finite numbers, none negative."""
+    vector = as_tensor(values, name).to(device, torch.float64)
+    if vector.shape != (length,):
+        raise InputError(f"{name} must have shape ({length},), but has shape {tuple(vector.shape)}.")
+    bad = ~(vector.isfinite() & (vector >= 0))
+    if bad.any():
+        first = int(bad.nonzero()[0])
+        raise InputError(f"{name} must be finite and not negative, but entry {first} is {vector[first].item()}.")
+    return vector
+
+
+def exact_kernels() -> AbstractContextManager[Any]:
+    """No TF32 and no varying algorithms, so that a model predicts as it was scored."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+
+
+def evaluation_batch_size(values_per_example: int, least: int) -> int:
+    """Small inputs are evaluated in large batches, since each batch has an overhead."""
+    return max(least, min(250_000 // max(values_per_example, 1), 2048))

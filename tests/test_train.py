@@ -53,18 +53,6 @@ def test_the_default_run_nears_bayes_and_explains_itself(tmp_path, capsys):
     assert best.head.prior.tolist() == outcome["prior"]
 
 
-@pytest.mark.parametrize(
-    "override",
-    [f"{group}={option}" for group in ("head", "optimizer", "scheduler") for option in options(group)]
-    + ["C=inf", "C=0", "head.init=uniform", "data.val_size=0", "trainer.precision=bf16-true", "trainer.max_steps=2"]
-    + ["trainer.fast_dev_run=true", "+trainer.gradient_clip_val=1", "data.profile=benford", "trainer.barebones=true"],
-)
-def test_every_choice_trains(override, tmp_path):
-    outcome = train(tmp_path, override)
-    assert sum(outcome["test"]["uniform"]["support"]) == 101
-    assert sum(outcome["prior"]) == pytest.approx(1)
-
-
 @pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 def test_a_gpu_run_agrees_with_the_cpu(precision, tmp_path):

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 from comparison_plot import draw_gains
 from comparison_settings import MOVING, SETTINGS, SHUFFLED
-from trials import DEFAULT_HEAD, DETACHED, TEXT_HEAD, Result, parser, print_table, run, scores, with_interval
+from printing import print_table
+from trials import DEFAULT_HEAD, DETACHED, TEXT_HEAD, Result, parser, run, scores, with_interval
 
 HEADS = {
     "softmax": "head=softmax",
@@ -67,15 +68,15 @@ def plain_accuracy(results: list[Result]) -> np.ndarray:
 
 def print_metric(title: str, results: Results, cell: Callable[[str, str], str]) -> None:
     rows = [[label, *(cell(setting, method) for setting in results)] for method, label in METHODS.items()]
-    print_table(title, ["Method", *(SETTINGS[setting].title for setting in results)], rows)
+    print_table(["Method", *(SETTINGS[setting].title for setting in results)], rows, title=title)
 
 
 def print_tables(results: Results) -> None:
     balanced = {name: {method: balanced_accuracy(runs) for method, runs in by.items()} for name, by in results.items()}
     print_table(
-        "Headline: balanced accuracy, %",
         ["Setting", *(METHODS[method] for method in HEADLINE)],
         [[SETTINGS[name].title, *(f"{by[method].mean():.1f}" for method in HEADLINE)] for name, by in balanced.items()],
+        title="Headline: balanced accuracy, %",
     )
     gains = []
     for name, by in balanced.items():
@@ -91,9 +92,8 @@ def print_tables(results: Results) -> None:
         "Responsible − best",
         "Best baseline",
     ]
-    print_table("Paired differences in balanced accuracy, points", header, gains)
+    print_table(header, gains, title="Paired differences in balanced accuracy, points")
     print_table(
-        "The responsible head without the gradient through π",
         ["Setting", "Balanced accuracy, %", "Less the responsible head's", "Less per-batch label counts'"],
         [
             [SETTINGS[name].title, with_interval(by["detached"])]
@@ -101,6 +101,7 @@ def print_tables(results: Results) -> None:
             for name, by in balanced.items()
             if name in MOVING
         ],
+        title="The responsible head without the gradient through π",
     )
 
     def nll(name: str, method: str) -> str:
@@ -117,7 +118,7 @@ def print_tables(results: Results) -> None:
             [label, *(with_interval(100 * scores(results["r52"][method], "uniform", shot)) for shot in shots)]
             for method, label in METHODS.items()
         ]
-        print_table("Recall on R52, %", ["Method", "Many-shot", "Medium-shot", "Few-shot"], rows)
+        print_table(["Method", "Many-shot", "Medium-shot", "Few-shot"], rows, title="Recall on R52, %")
 
 
 def main() -> None:

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from timing import duration, header, parser, row, wait
+from printing import print_table
+from timing import duration, parser, wait
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
@@ -101,7 +102,8 @@ if __name__ == "__main__":
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     rivals = {"rs-train": ours, "Bare loop": bare, "Lightning with torchvision's Dataset": plain_lightning}
     rounds = [[rival(arguments.data, arguments.device) for rival in rivals.values()] for _ in range(3)]
-    header("Loop", "Epoch", "rs-train's time over this")
+    rows = []
     for index, name in enumerate(rivals):
         ratio = statistics.median(times[0] / times[index] for times in rounds)
-        row([name, duration(statistics.median(times[index] for times in rounds)), f"{ratio:.2f}×"])
+        rows.append([name, duration(statistics.median(times[index] for times in rounds)), f"{ratio:.2f}×"])
+    print_table(["Loop", "Epoch", "rs-train's time over this"], rows)

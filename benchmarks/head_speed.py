@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from timing import against_first, duration, header, parser, row
+from printing import print_table
+from timing import against_first, duration, parser
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.profiler import ProfilerActivity, profile
@@ -34,20 +35,22 @@ def loss_and_gradient(
 
 
 def against_cross_entropy(device: torch.device, shapes: list[tuple[int, ...]], compiled: bool = False) -> None:
-    header("Logits" + ", compiled" * compiled, "Cross-entropy", "C = 1", "C = 4")
+    rows = []
     for shape in shapes:
         torch.compiler.reset()
         rivals = [loss_and_gradient(shape, steps, device, compiled) for steps in (None, 1, 4)]
         plain, ratios = against_first(rivals, device, 3)
-        row([" × ".join(f"{n:,}" for n in shape), duration(plain), *(f"{ratio:.1f}×" for ratio in ratios)])
+        rows.append([" × ".join(f"{n:,}" for n in shape), duration(plain), *(f"{ratio:.1f}×" for ratio in ratios)])
+    print_table(["Logits" + ", compiled" * compiled, "Cross-entropy", "C = 1", "C = 4"], rows)
 
 
 def scaling(device: torch.device) -> None:
-    header("From N × K, C", "Time", "Ten times N", "Ten times K", "Ten times C")
+    rows = []
     for n, k, c in ((128, 100, 4), (256, 1000, 4), (4096, 2560, 4)):
         sizes = ((n, k, c), (10 * n, k, c), (n, 10 * k, c), (n, k, 10 * c))
         base, ratios = against_first([loss_and_gradient(size[:2], size[2], device) for size in sizes], device, 2, 3)
-        row([f"{n:,} × {k:,}, {c}", duration(base), *(f"{ratio:.1f}×" for ratio in ratios)])
+        rows.append([f"{n:,} × {k:,}, {c}", duration(base), *(f"{ratio:.1f}×" for ratio in ratios)])
+    print_table(["From N × K, C", "Time", "Ten times N", "Ten times K", "Ten times C"], rows)
 
 
 def peak_bytes(call: Callable[[], None], device: torch.device) -> int:
@@ -64,18 +67,18 @@ def peak_bytes(call: Callable[[], None], device: torch.device) -> int:
 
 def memory(device: torch.device) -> None:
     shape, steps = (1024, 8142), (None, 1, 4, 64)
-    header("Peak memory over the logits' size", "Cross-entropy", *(f"C = {c}" for c in steps[1:]))
+    header = ["Peak memory over the logits' size", "Cross-entropy", *(f"C = {c}" for c in steps[1:])]
     peaks = [peak_bytes(loss_and_gradient(shape, c, device), device) / (4 * shape[0] * shape[1]) for c in steps]
-    row(["1,024 × 8,142", *(f"{peak:.2f}×" for peak in peaks)])
+    print_table(header, [["1,024 × 8,142", *(f"{peak:.2f}×" for peak in peaks)]])
 
 
 def training_steps(device: torch.device) -> None:
-    header("Training step", "Softmax head", "Responsible, C = 4")
     cases = [("ResNet-32, 128 images of 32 × 32", ResNet32((3, 32, 32), 10), (128, 3, 32, 32), 10, False)]
     if device.type == "cuda":
         from torchvision.models import resnet50
 
         cases.append(("ResNet-50, 256 images of 224 × 224, bfloat16", resnet50(), (256, 3, 224, 224), 1000, True))
+    rows = []
     for name, network, shape, classes, mixed in cases:
         network.to(device, memory_format=torch.channels_last)
         images = torch.randn(shape, device=device).to(memory_format=torch.channels_last)
@@ -86,7 +89,8 @@ def training_steps(device: torch.device) -> None:
         if device.type == "cuda":  # several steps between waits, so that the host can run ahead as it does in training
             rivals = [lambda once=once: [once() for _ in range(5)] for once in rivals]
         plain, (ratio,) = against_first(rivals, device, 12 if device.type == "cuda" else 30)
-        row([name, duration(plain / (5 if device.type == "cuda" else 1)), f"{ratio:.3f}×"])
+        rows.append([name, duration(plain / (5 if device.type == "cuda" else 1)), f"{ratio:.3f}×"])
+    print_table(["Training step", "Softmax head", "Responsible, C = 4"], rows)
 
 
 def step(network: nn.Module, head: nn.Module, optimizer: torch.optim.Optimizer, batch: tuple, mixed: bool) -> None:

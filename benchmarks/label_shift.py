@@ -8,7 +8,8 @@ from collections import defaultdict
 from importlib.util import find_spec
 
 import numpy as np
-from label_shift_models import DATASETS, MIXES, draw, named_mix, outputs, parser, print_table
+from label_shift_models import DATASETS, MIXES, draw, named_mix, outputs, parser
+from printing import print_table
 from sklearn.base import BaseEstimator
 
 from rs_lightning import LabelShift, estimate_prior

@@ -6,7 +6,8 @@ A test set serves as the population. Each trial draws a fresh validation sample 
 """
 
 import numpy as np
-from label_shift_models import MIXES, draw, named_mix, outputs, parser, print_table
+from label_shift_models import MIXES, draw, named_mix, outputs, parser
+from printing import print_table
 
 from rs_lightning import LabelShift
 

@@ -39,12 +39,6 @@ def parser(description):
     return result
 
 
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
-    print(flush=True)
-
-
 def load_images(name, folder, rng):
     """The training set cut to a 100:1 long tail, and the whole test set."""
     source = {"mnist": datasets.MNIST, "fashion_mnist": datasets.FashionMNIST}[name]

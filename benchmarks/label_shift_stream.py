@@ -4,7 +4,8 @@ python benchmarks/label_shift_stream.py --data FOLDER
 """
 
 import numpy as np
-from label_shift_models import DATASETS, draw, named_mix, outputs, parser, print_table
+from label_shift_models import DATASETS, draw, named_mix, outputs, parser
+from printing import print_table
 
 from rs_lightning import LabelShift, PriorTracker
 

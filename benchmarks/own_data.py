@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from printing import print_table
 
 SEEDS = (0, 1, 2)
 
@@ -40,11 +41,6 @@ def train(scratch, *overrides):
 
 def balanced(result, prior="uniform"):
     return result["test"][prior]["balanced_accuracy"]
-
-
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|", flush=True)
 
 
 def shuttle(data, scratch):

@@ -10,7 +10,8 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 from head_speed import loss_and_gradient
-from timing import duration, header, row
+from printing import print_table
+from timing import duration
 
 
 def median_seconds(call: Callable[[], object]) -> float:
@@ -25,8 +26,7 @@ def median_seconds(call: Callable[[], object]) -> float:
 def measure(rank: int, meeting: str) -> None:
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=meeting, rank=rank, world_size=2)
-    if rank == 0:
-        header("K", "C", "All-reduces", "Head and loss", "Without them", "Added by each")
+    rows = []
     for classes in (10, 1000):
         for steps in (1, 4, 16):
             call = loss_and_gradient((64, classes), steps, torch.device("cpu"))
@@ -36,8 +36,9 @@ def measure(rank: int, meeting: str) -> None:
                 alone = median_seconds(call)
             dist.barrier()
             together, count = median_seconds(call), skipped.call_count
-            if rank == 0:
-                row([f"{classes:,}", steps, count, *map(duration, (together, alone, (together - alone) / count))])
+            rows.append([f"{classes:,}", steps, count, *map(duration, (together, alone, (together - alone) / count))])
+    if rank == 0:
+        print_table(["K", "C", "All-reduces", "Head and loss", "Without them", "Added by each"], rows)
     dist.destroy_process_group()
 
 

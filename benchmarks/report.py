@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from printing import print_table
 
 from rs_lightning.files import write_json
 
@@ -46,18 +47,21 @@ def seconds(code: str, root: Path) -> float:
     return time.perf_counter() - start
 
 
+def measure(classes: int) -> list[object]:
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        write_sweep(root, classes)
+        command = seconds("from rs_lightning.commands.report import main; main()", root)
+        function = seconds("import sys, rs_lightning; rs_lightning.summarize_sweep(sys.argv[1])", root)
+        size = (root / "report.html").stat().st_size / 1e6
+    return [f"{len(GRID):,}", classes, f"{command:.1f} s", f"{function:.1f} s", f"{size:.1f} MB"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--classes", type=int, nargs="+", default=[10, 100])
-    print("| Runs | Classes | `rs-report` | `summarize_sweep` | Page |\n|---|---|---|---|---|")
-    for classes in parser.parse_args().classes:
-        with tempfile.TemporaryDirectory() as folder:
-            root = Path(folder)
-            write_sweep(root, classes)
-            command = seconds("from rs_lightning.commands.report import main; main()", root)
-            function = seconds("import sys, rs_lightning; rs_lightning.summarize_sweep(sys.argv[1])", root)
-            size = (root / "report.html").stat().st_size / 1e6
-        print(f"| {len(GRID):,} | {classes} | {command:.1f} s | {function:.1f} s | {size:.1f} MB |")
+    header = ["Runs", "Classes", "`rs-report`", "`summarize_sweep`", "Page"]
+    print_table(header, map(measure, parser.parse_args().classes))
 
 
 if __name__ == "__main__":

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from printing import print_table
 from scipy.stats import norm
-from trials import DEFAULT_HEAD, TEXT_HEAD, Result, in_a_row, print_table, run_seeds, scores, with_interval
+from trials import DEFAULT_HEAD, TEXT_HEAD, Result, in_a_row, run_seeds, scores, with_interval
 
 from rs_lightning import Predictor
 from rs_lightning.data.gmm import MEANS, VARIANCES
@@ -92,8 +93,8 @@ def print_recall_and_precision(results: dict[str, list[Result]]) -> None:
     for title, shares in [("Bayes, true mix", results["softmax"][0]["train_counts"]), ("Bayes, uniform", [1] * 5)]:
         recall = np.array([np.mean(_bayes(samples[:, k], shares) == k) for k in range(len(MEANS))])
         recalls.append([title, "", in_a_row(recall, 3), "", f"{recall.mean():.3f}"])
-    print_table("Recall", ["Head", "Table 5.4", "Ours", "Largest difference", "Our balanced accuracy"], recalls)
-    print_table("Precision", ["Head", "Table 5.5", "Ours"], precisions)
+    print_table(["Head", "Table 5.4", "Ours", "Largest difference", "Our balanced accuracy"], recalls, title="Recall")
+    print_table(["Head", "Table 5.5", "Ours"], precisions, title="Precision")
 
 
 def print_confusions(results: dict[str, list[Result]]) -> None:
@@ -105,7 +106,7 @@ def print_confusions(results: dict[str, list[Result]]) -> None:
             cells = [with_interval(cell, 2) if cell.any() else "0" for cell in percent[:, true].T]
             rows.append([_HEADS[head][0] if true == 0 else "", str(true + 1), theirs, *cells])
     header = ["Head", "True class", "Table 5.4", *(f"Ours: {k + 1}" for k in range(len(MEANS)))]
-    print_table("Confusion, % of the test set", header, rows)
+    print_table(header, rows, title="Confusion, % of the test set")
 
 
 def print_learned_mix(runs: Path) -> None:
@@ -114,7 +115,7 @@ def print_learned_mix(runs: Path) -> None:
         results = _train(runs / "learned", head, *_with_mix(_LEARNING_MIX), seeds=5)
         learned = np.mean([result["mean_batch_prior"] for result in results], axis=0)
         rows.append([_HEADS[head][0], in_a_row(published, 4), in_a_row(learned, 4)])
-    print_table("The learned mix", ["Head", "Table 5.6", "Ours"], rows)
+    print_table(["Head", "Table 5.6", "Ours"], rows, title="The learned mix")
 
 
 def print_activations(runs: Path) -> None:
@@ -127,7 +128,7 @@ def print_activations(runs: Path) -> None:
             cells += [with_interval(balanced), f"{balanced.min():.1f}", str(lost)]
         rows.append([_HEADS[head][0], *cells])
     header = ["Head", "tanh", "Worst seed", "Collapsed", "ReLU", "Worst seed", "Collapsed"]
-    print_table("Balanced accuracy, %, and the runs that end with a share of π₀ below 1e-5", header, rows)
+    print_table(header, rows, title="Balanced accuracy, %, and the runs that end with a share of π₀ below 1e-5")
 
 
 def draw_regions(runs: Path, path: Path) -> None:

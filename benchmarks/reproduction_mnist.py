@@ -3,17 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from trials import (
-    DEFAULT_HEAD,
-    DETACHED,
-    TEXT_HEAD,
-    in_a_row,
-    path_setting,
-    print_table,
-    run_seeds,
-    scores,
-    with_interval,
-)
+from printing import print_table
+from trials import DEFAULT_HEAD, DETACHED, TEXT_HEAD, in_a_row, path_setting, run_seeds, scores, with_interval
 
 _SEEDS = 5
 _HEADS = {  # by run directory: the title, the overrides, and the column of the published tables
@@ -58,6 +49,6 @@ def reproduce_mnist(runs: Path, data: Path) -> None:
         if head not in ("softmax", "empirical"):
             learned = 100 * np.mean([result["mean_batch_prior"] for result in results[head]], axis=0)
             learned_rows.append([title, in_a_row(_PUBLISHED_LEARNED.get(head, []), 2), in_a_row(learned, 2)])
-    print_table("Test error, %", ["Head", "Table 5.7", "Ours", "Ours, less the empirical head's"], error_rows)
-    print_table("Confusion diagonal, % of the test set", ["Head", "Table 5.8", "Ours"], diagonal_rows)
-    print_table("The learned mix, %", ["Head", "Table 5.9", "Ours"], learned_rows)
+    print_table(["Head", "Table 5.7", "Ours", "Ours, less the empirical head's"], error_rows, title="Test error, %")
+    print_table(["Head", "Table 5.8", "Ours"], diagonal_rows, title="Confusion diagonal, % of the test set")
+    print_table(["Head", "Table 5.9", "Ours"], learned_rows, title="The learned mix, %")

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from printing import print_table
 from scipy.stats import norm
-from trials import print_table, with_interval
+from trials import with_interval
 
 from rs_lightning import estimate_prior
 
@@ -37,12 +38,12 @@ def print_consistency() -> None:
     errors = np.array([[_estimation_error(int(size), seed) for seed in range(_MIXTURES)] for size in sizes])
     ours_slope, their_slope = (_slope(np.log(sizes), np.log(values)) for values in (errors, published))
     print_table(
-        "Consistency: mean distance from the true mix",
         ["", *(f"N = {size:,.0f}" for size in sizes), "Slope"],
         [
             ["Published", *map(str, published), f"{their_slope:.2f}".replace("-", "−")],
             ["Ours", *(with_interval(row, 4) for row in errors), with_interval(ours_slope, 2)],
         ],
+        title="Consistency: mean distance from the true mix",
     )
 
 
@@ -70,7 +71,7 @@ def print_convergence_rates() -> None:
         name = f"{size:,}" if scale == 1 else f"{size:,}, with F × {scale}"
         rows.append([name, *(f"{rate:.4f}".replace("-", "−") for rate in rates)])
     header = ["N", "Measured, Euclidean", "Measured, Hilbert", "Log of the largest eigenvalue", "−1/σ_max(F)"]
-    print_table("Convergence rate: slope of the log step length", header, rows)
+    print_table(header, rows, title="Convergence rate: slope of the log step length")
 
 
 def _fixed_points(likelihoods: list[np.ndarray], column: int) -> np.ndarray:
@@ -107,5 +108,5 @@ def draw_worked_cases(path: Path) -> None:
     rows.append(["A third column: largest share for λ < 1", f"{found[scales < 1].max():.3f}"])
     rows.append(["A third column: least share for λ > 1", f"{found[scales > 1].min():.3f}"])
 
-    print_table("Worked cases", ["Case", "Ours"], rows)
+    print_table(["Case", "Ours"], rows, title="Worked cases")
     figure.savefig(path, dpi=100)

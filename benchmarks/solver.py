@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from printing import print_table
 
 from rs_lightning import estimate_prior
 from rs_lightning.solver.likelihood import Likelihood
@@ -102,17 +103,11 @@ def quapy(logs):
     return f"{time.perf_counter() - began:.2f} s ({gap(logs, prior):.0e})"
 
 
-def print_row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_header(*cells):
-    print_row(*cells)
-    print_row(*["---"] * len(cells))
-
-
 def speed(args):
-    print_header("N, K, s", "Default", "`newton`", "`em`", "mixsqp (gap)", "QuaPy's `EMQ.EM` (gap)")
+    print_table(["N, K, s", "Default", "`newton`", "`em`", "mixsqp (gap)", "QuaPy's `EMQ.EM` (gap)"], speed_rows(args))
+
+
+def speed_rows(args):
     for rows, classes, strength in PROBLEMS:
         logs = problem(rows, classes, strength, args.device)
         (ours, result), (newton, other) = timed(logs, 5), timed(logs, 1 if classes > 100 else 5, method="newton")
@@ -120,8 +115,7 @@ def speed(args):
         assert other.converged
         limit = max(args.limit, 25 * ours)
         rivals = plain_em(logs, ours, limit), mixsqp(logs, ours, limit), quapy(logs)
-        print_row(f"{rows:,}, {classes:,}, {strength}", f"{ours:.3f} s", f"{newton:.3f} s", *rivals)
-    print()
+        yield [f"{rows:,}, {classes:,}, {strength}", f"{ours:.3f} s", f"{newton:.3f} s", *rivals]
 
 
 def peak_bytes(device):
@@ -132,20 +126,22 @@ def peak_bytes(device):
 
 def scale(args):
     """The peak only ever rises, so sizes go upwards and this part runs first."""
+    print_table(["N × K", "Input", "Time", "Steps", "Gap", "Peak memory, input included", "One pass"], scale_rows(args))
+
+
+def scale_rows(args):
     most_rows, classes = args.size
     dtype = getattr(torch, args.dtype)
     estimate_prior(problem(2000, classes, 1.5, args.device, dtype))  # load the libraries
     before = peak_bytes(args.device) if args.device.type == "cpu" else torch.cuda.memory_allocated(args.device)
-    print_header("N × K", "Input", "Time", "Steps", "Gap", "Peak memory, input included", "One pass")
     for rows in (most_rows // 4, most_rows // 2, most_rows):
         logs = problem(rows, classes, 1.5 if classes <= 100 else 2.5, args.device, dtype)
         seconds, result = timed(logs)
         memory = (peak_bytes(args.device) - before) / logs.nbytes
         size = f"{args.dtype}, {logs.nbytes / 1e6:,.0f} MB"
         measures = f"{seconds:.2f} s", result.steps, f"{result.gap:.0e}", f"{memory:.1f}×"
-        print_row(f"{rows:,} × {classes:,}", size, *measures, f"{1000 * seconds_per_pass(logs):.1f} ms")
+        yield [f"{rows:,} × {classes:,}", size, *measures, f"{1000 * seconds_per_pass(logs):.1f} ms"]
         del logs, result
-    print()
 
 
 def main():

@@ -77,9 +77,3 @@ def with_interval(values: ArrayLike, digits: int = 1, sign: str = "") -> str:
 
 def in_a_row(values: ArrayLike, digits: int) -> str:
     return " ".join("–" if np.isnan(value) else f"{value:.{digits}f}" for value in np.asarray(values))
-
-
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
-    for row in rows:
-        print(f"| {' | '.join(row)} |")

@@ -15,12 +15,14 @@ from rs_lightning.backbones import ResNet32
 
 
 def loss_and_gradient(
-    shape: tuple[int, ...], steps: int | None, device: torch.device, compiled: bool = False
+    shape: tuple[int, ...], steps: int | None, device: torch.device, compiled: bool = False, gradient: bool = True
 ) -> Callable[[], None]:
     """One forward and backward pass of the loss, after the head if it has `steps`."""
     logits = torch.randn(shape, device=device, requires_grad=True)
     labels = torch.randint(shape[1], shape[:1] + shape[2:], device=device)
-    head = nn.Identity() if steps is None else ResponsibleHead(shape[1], steps, prior=[1] * shape[1]).to(device)
+    head: nn.Module = nn.Identity()
+    if steps is not None:
+        head = ResponsibleHead(shape[1], steps, prior=[1] * shape[1], gradient=gradient).to(device)
 
     def loss(logits: torch.Tensor) -> torch.Tensor:
         return cross_entropy(head(logits), labels)
@@ -39,9 +41,10 @@ def against_cross_entropy(device: torch.device, shapes: list[tuple[int, ...]], c
     for shape in shapes:
         torch.compiler.reset()
         rivals = [loss_and_gradient(shape, steps, device, compiled) for steps in (None, 1, 4)]
+        rivals.append(loss_and_gradient(shape, 4, device, compiled, gradient=False))
         plain, ratios = against_first(rivals, device, 3)
         rows.append([" × ".join(f"{n:,}" for n in shape), duration(plain), *(f"{ratio:.1f}×" for ratio in ratios)])
-    print_table(["Logits" + ", compiled" * compiled, "Cross-entropy", "C = 1", "C = 4"], rows)
+    print_table(["Logits" + ", compiled" * compiled, "Cross-entropy", "C = 1", "C = 4", "C = 4, no gradient"], rows)
 
 
 def scaling(device: torch.device) -> None:

@@ -69,7 +69,9 @@ def shuttle(data, scratch):
         _, result, seconds = train(scratch, *options)
         ours.append((balanced(result), result["test"]["uniform"]["accuracy"], seconds))
         splits = split_source(read_table(str(path), "Class"), SplitPlan(), None, seed)
-        fit, val, test = ((s.inputs.double().numpy(), s.labels.numpy()) for s in (splits.train, splits.val, splits.test))
+        fit, val, test = (
+            (s.inputs.double().numpy(), s.labels.numpy()) for s in (splits.train, splits.val, splits.test)
+        )
         for name, models in rivals.items():
             start = time.perf_counter()
             scores = [balanced_accuracy_score(val[1], model.fit(*fit).predict(val[0])) for model in models]

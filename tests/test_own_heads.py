@@ -36,6 +36,6 @@ def test_a_subclass_and_a_file_make_a_head(tmp_path):
     train(tmp_path / "own", "-m", search, "head=doubled", "C=1,4", "optimizer=sgd", "lr=0.05")
     train(tmp_path / "plain", "head=empirical", "optimizer=sgd", "lr=0.1")
     (run,) = tmp_path.glob("own/doubled-*")  # one run, since C is ignored
-    x = torch.linspace(-5, 5, 9)[:, None].numpy()
+    x = 3 * torch.randn(9, 2).numpy()
     own, plain = (Predictor.load(path, trust_code=True).predict_proba(x) for path in (run, tmp_path / "plain"))
     assert own == pytest.approx(plain, abs=1e-4)  # twice the loss at half the rate

@@ -37,7 +37,7 @@ def auto_memory(state: Tensor, prior: Tensor, count: Tensor | int) -> tuple[Tens
     A class's horizon lengthens as its share falls, which is what keeps the share from collapsing.
     """
     dispersion, batches, examples = state.unbind()
-    horizon = batches * count + examples / prior
+    horizon = torch.addcdiv(batches * count, examples, prior)
     memory = (_MEMORY_SCALE / (dispersion - 1).clamp_min(1e-9) + _LEAST_MEMORY) * count
     return memory.minimum(horizon.max()), horizon
 
@@ -47,5 +47,5 @@ def next_state(state: Tensor, prior: Tensor, count: Tensor | int, first: Tensor)
     dispersion, batches, examples = state.unbind()
     expected = count * prior
     latest = ((first - expected).square() / (expected + 1)).mean().clamp_max(_MOST_DISPERSION)
-    dispersion = dispersion + _DISPERSION_RATE * (latest - dispersion)
+    dispersion = dispersion.lerp(latest, _DISPERSION_RATE)
     return torch.stack([dispersion, batches + _BATCHES_GROWTH, examples + _EXAMPLES_GROWTH]).clamp_max(_FULL_SPAN)

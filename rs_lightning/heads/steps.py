@@ -26,57 +26,55 @@ from rs_lightning.solver.estimate import estimate_prior
 def steps(
     logits: Tensor, mask: Tensor | None, weight: Any, start: Tensor, anchor: Tensor, count: int, gradient: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    mix, first, last = _Steps.apply(logits if gradient else logits.detach(), mask, weight, start, anchor, count)
-    return add_per_class(logits, mix.log()), mix.detach(), first, last
+    if gradient:
+        return _Steps.apply(logits, mask, weight, start, anchor, count)
+    mix, first, last = _iterate(_likelihood(logits.detach(), mask), weight, start, anchor, count)[:3]
+    return add_per_class(logits, mix.log()), mix, first, last
+
+
+def _iterate(
+    likelihood: Tensor, weight: Any, start: Tensor, anchor: Tensor, count: int
+) -> tuple[Tensor, Tensor, Tensor, list[tuple[Tensor, ...]]]:
+    prior, orbit = start, []
+    for _ in range(count):
+        z = likelihood.mv(prior)
+        w = weight / z
+        g = sum_over_ranks_(likelihood.t().mv(w))
+        orbit.append((prior, z, w, g))
+        prior = anchor.addcmul(prior, g)
+    return prior, start * orbit[0][3], orbit[-1][0] * g, orbit
 
 
 class _Steps(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, logits: Tensor, mask: Tensor | None, weight: Any, start: Tensor, anchor: Tensor, count: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        likelihood = _softmax_rows(logits)
-        if mask is not None:
-            likelihood.masked_fill_(~mask[:, None], 1.0)  # padding may hold NaN, which a weight of 0 would not hide
-        prior, orbit = start, []
-        for _ in range(count):
-            z = likelihood @ prior
-            w = weight / z
-            g = sum_over_ranks_(w @ likelihood)
-            orbit.append((prior, z, w, g))
-            last = prior * g
-            prior = anchor + last
-        ctx.save_for_backward(likelihood)
-        ctx.orbit, ctx.shape = orbit, logits.shape
-        first = start * orbit[0][3]
-        ctx.mark_non_differentiable(first, last)
-        return prior, first, last
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        likelihood = _likelihood(logits, mask)
+        mix, first, last, ctx.orbit = _iterate(likelihood, weight, start, anchor, count)
+        ctx.save_for_backward(likelihood, mix)
+        ctx.mark_non_differentiable(mix, first, last)
+        return add_per_class(logits, mix.log()), mix, first, last
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-        (likelihood,) = ctx.saved_tensors
+        likelihood, mix = ctx.saved_tensors
         left, right = [], []
         with full_precision(likelihood):
-            d = sum_over_ranks_(grad.clone())
+            d = sum_over_ranks_(grad.sum([0, *range(2, grad.ndim)])) / mix
             for step in reversed(range(len(ctx.orbit))):
                 prior, z, w, g = ctx.orbit[step]
                 h = d * prior
-                u = -(likelihood @ h) * w / z
+                u = likelihood.mv(h).mul_(w).div_(z).neg_()
                 left += [w, u]
                 right += [h, prior]
                 if step:
-                    d = d * g + sum_over_ranks_(u @ likelihood)
+                    d = sum_over_ranks_(likelihood.t().mv(u)).addcmul_(d, g)
             # The steps' gradients in F form one rank-2C product. The map ignores the scale of each row of F, so the
             # softmax's own gradient reduces to a multiplication by F.
-            return (
-                _outer_sum(torch.stack(left), torch.stack(right), likelihood, ctx.shape),
-                None,
-                None,
-                None,
-                None,
-                None,
-            )
+            through_prior = _outer_sum(torch.stack(left), torch.stack(right), likelihood, grad.shape)
+        return through_prior.add_(grad), *[None] * 5
 
 
 def full_precision(values: Tensor) -> AbstractContextManager[Any]:
@@ -86,9 +84,11 @@ def full_precision(values: Tensor) -> AbstractContextManager[Any]:
     return torch.autocast(device, enabled=False) if casting else nullcontext()
 
 
-def _softmax_rows(logits: Tensor) -> Tensor:
-    """An (N, K) matrix. For images it is stored class by class, so that every pass runs along the pixels."""
-    return logits.softmax(1) if logits.ndim == 2 else logits.transpose(0, 1).softmax(0).flatten(1).t()
+def _likelihood(logits: Tensor, mask: Tensor | None) -> Tensor:
+    """F as an (N, K) matrix. For images it is stored class by class, so that every pass runs along the pixels."""
+    rows = logits.softmax(1) if logits.ndim == 2 else logits.transpose(0, 1).softmax(0).flatten(1).t()
+    # Padding may hold NaN, which a weight of 0 would not hide.
+    return rows if mask is None else rows.masked_fill_(~mask[:, None], 1.0)
 
 
 def _outer_sum(left: Tensor, right: Tensor, likelihood: Tensor, shape: torch.Size) -> Tensor:

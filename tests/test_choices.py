@@ -15,6 +15,8 @@ from safetensors.torch import load_file
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.testing import assert_close
 
+pytestmark = pytest.mark.slow
+
 DEFAULTS = {"head": "responsible", "optimizer": "adam", "scheduler": "cosine"}
 # Options that rightly train as another does. The tests further down show what tells them apart.
 TWINS = [{"head=posthoc", "head=softmax"}, {"scheduler=step", "scheduler=constant"}]

@@ -21,6 +21,8 @@ from torch.utils.data import DataLoader
 from rs_lightning import ResponsibleHead
 from rs_lightning.heads import BatchCountsHead
 
+pytestmark = pytest.mark.slow
+
 multiprocessing.set_forkserver_preload(["rs_lightning.training.classifier", "torch._dynamo"])
 
 

@@ -37,6 +37,7 @@ def test_the_lightning_example(tmp_path):
     assert list(tmp_path.rglob("prior_head.png"))
 
 
+@pytest.mark.slow
 def test_the_distributed_example():
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
     output = subprocess.check_output([*launcher, ROOT / "examples/distributed.py"], text=True)

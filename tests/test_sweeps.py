@@ -10,6 +10,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from rs_lightning import summarize_sweep
 from rs_lightning.commands.sweep import override
 
+pytestmark = pytest.mark.slow
+
 
 def runs(sweep):
     return sorted(path.parent for path in sweep.glob("*/result.json"))

@@ -32,6 +32,7 @@ def validated(directory):
     return [float(value) for row in rows if (value := row["val/uniform/balanced_accuracy"])]
 
 
+@pytest.mark.slow
 def test_the_default_run_nears_bayes_and_explains_itself(tmp_path, capsys):
     outcome = train(tmp_path, "head=responsible", "C=4", base=[])
     assert outcome["test"]["uniform"]["balanced_accuracy"] >= 0.97

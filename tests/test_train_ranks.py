@@ -8,6 +8,8 @@ from torch.testing import assert_close
 
 from rs_lightning import Classifier
 
+pytestmark = pytest.mark.slow
+
 # With C=4 and no memory the prior depends strongly on the whole batch. SGD, unlike Adam, shows a gradient's scale.
 RECIPE = [*TROUBLED, "head.memory=0", "optimizer=sgd"]
 

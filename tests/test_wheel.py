@@ -8,7 +8,10 @@ import venv
 from pathlib import Path
 
 import numpy as np
+import pytest
 from commanding import ROOT, SMALL
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_installed_commands(tmp_path):

@@ -59,17 +59,20 @@ class Batches:
         self._inputs, self._labels = self.split.inputs, self.split.labels
         if isinstance(self._inputs, Tensor) and _fits(self._inputs, self.device):
             self._inputs, self._labels = self._inputs.to(self.device), self._labels.to(self.device)
+        self._held_by = None if self.split.held_by is None else self.split.held_by.to(self._labels.device)
 
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         batches = self._global(self.epoch())
         shares = [batch[self.rank :: self.world_size] if len(batch) > self.rank else batch[:1] for batch in batches]
         indices = torch.from_numpy(np.concatenate(shares)).to(self._labels.device).split([len(s) for s in shares])
         for batch, chosen, inputs in zip(batches, indices, self._read(indices), strict=True):
             labels = self._labels[chosen].to(self.device)
-            yield self.prepare(inputs.to(self.device)), labels if len(batch) > self.rank else labels.fill_(IGNORED)
+            held_by = [] if self._held_by is None else [self._held_by[chosen].to(self.device)]
+            labels = labels if len(batch) > self.rank else labels.fill_(IGNORED)
+            yield self.prepare(inputs.to(self.device)), *held_by, labels
 
     def _global(self, epoch: int) -> list[np.ndarray]:
         return global_batches(self.split, self.size, self.order, np.random.default_rng([self.seed, epoch]))

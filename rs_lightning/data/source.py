@@ -21,7 +21,10 @@ class Source:
     parts: np.ndarray
     raw: Any  # a row per label, in any form that an array of indices can select from
     fit_encoder: Callable[[Any], Encoder]
-    groups: np.ndarray | None = None
+    groups: np.ndarray | None = None  # for batches
+    units: np.ndarray | None = None  # a code per row; rows that share one stay in one split
+    times: np.ndarray | None = None  # a number per row, which orders the splits
+    positions: np.ndarray | None = None  # each row's place among its file's data rows, if that is not its index
 
     def take(self, indices: np.ndarray) -> Any:
         return self.raw[indices]
@@ -32,6 +35,10 @@ class Split:
     inputs: Encoded
     labels: Tensor
     groups: np.ndarray | None = None
+    units: np.ndarray | None = None
+    times: np.ndarray | None = None
+    positions: np.ndarray | None = None  # among its file's data rows
+    held_by: Tensor | None = None  # the member of an ensemble that holds each row out
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -53,7 +53,10 @@ def split_source(source: Source, plan: SplitPlan, imbalance: float | None, seed:
         Split(
             encoder.encode(source.take(indices)) if len(indices) else torch.empty(0),
             torch.from_numpy(source.labels[indices]),
-            None if source.groups is None else source.groups[indices],
+            groups=None if source.groups is None else source.groups[indices],
+            units=None if source.units is None else source.units[indices],
+            times=None if source.times is None else source.times[indices],
+            positions=indices if source.positions is None else source.positions[indices],
         )
         for indices in chosen
     )

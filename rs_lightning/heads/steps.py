@@ -34,7 +34,7 @@ def steps(
 
 def _iterate(
     likelihood: Tensor, weight: Any, start: Tensor, anchor: Tensor, count: int
-) -> tuple[Tensor, Tensor, Tensor, list[tuple[Tensor, ...]]]:
+) -> tuple[Tensor, Tensor, Tensor, list[tuple[Tensor, Tensor, Tensor, Tensor]]]:
     prior, orbit = start, []
     for _ in range(count):
         z = likelihood.mv(prior)

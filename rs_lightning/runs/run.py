@@ -5,25 +5,23 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from rs_lightning.files import write_json
-from rs_lightning.heads.foreign import as_head
 from rs_lightning.jobs.cluster import leads
 from rs_lightning.jobs.directory import CHECKPOINTS, RESULT
-from rs_lightning.jobs.settings import RESULT_FORMAT, Job
+from rs_lightning.jobs.settings import Job
 from rs_lightning.runs.assemble import Assembly, assemble, whole_model
+from rs_lightning.runs.calibrating import calibrated
 from rs_lightning.runs.console import print_counts
 from rs_lightning.runs.examples import load_examples
-from rs_lightning.runs.scoring import HeldOut, score
+from rs_lightning.runs.results import results
+from rs_lightning.runs.scoring import score
 from rs_lightning.runs.tracking import log_result, tracked
 from rs_lightning.runs.trainer import make_trainer
-from rs_lightning.shift.label_shift import LabelShift
 from rs_lightning.terminal import printable, show_warning
 from rs_lightning.training.checkpoints import read_checkpoint
 from rs_lightning.training.classifier import Classifier
@@ -48,14 +46,14 @@ def run(job: Job) -> None:
             seconds = _fit(job, trainer, parts, first)
             if not first:
                 return
-            result, validation = _evaluate(job, trainer, parts, counts, history)
+            epoch = _restore_best(trainer, parts.model)
+            parts.model.to(trainer.strategy.root_device).float().eval()
+            if parts.data is not None:
+                parts.data_module.trainer = None  # no longer shared out over ranks
+            validation = score(parts.model, parts.data_module, "validate", counts)
+            calibrated(whole, parts, counts, validation).save(job.directory)
+            result, plots = results(job, parts, counts, validation, history.traces["head"], epoch)
             result["training_seconds"] = round(seconds, 2)
-            replace(whole, shift=_calibration(parts.model, counts, validation)).save(job.directory)
-            plots = {}
-            if config["plots"]:
-                from rs_lightning.runs.plots import save_plots
-
-                plots = save_plots(job.directory / "plots", result, parts, history.traces["head"])
             # Last, since its presence says that the run is complete.
             write_json(job.directory / RESULT, result)
             for tracker in trackers:
@@ -75,48 +73,14 @@ def _fit(job: Job, trainer: Trainer, parts: Assembly, first: bool) -> float:
     return time.perf_counter() - start
 
 
-def _evaluate(
-    job: Job, trainer: Trainer, parts: Assembly, counts: list[int], history: PriorHistory
-) -> tuple[dict[str, Any], HeldOut]:
-    model, module = parts.model, parts.data_module
+def _restore_best(trainer: Trainer, model: Classifier) -> int:
+    """Give the model the weights to test, and return their epoch."""
     kept = next((callback for callback in trainer.checkpoint_callbacks if isinstance(callback, KeepCheckpoints)), None)
-    epoch = trainer.current_epoch
-    if kept is not None and kept.best_epoch is not None:
-        best = read_checkpoint(kept.directory / "best.ckpt")
-        model.load_state_dict(best["state_dict"])
-        epoch = best["epoch"] + 1
-    model.to(trainer.strategy.root_device).float().eval()
-
-    if parts.data is not None:
-        module.trainer = None  # no longer shared out over ranks
-    validation = score(model, module, "validate", counts)
-    test = score(model, module, "test", counts, job.config["trainer"].get("limit_test_batches"))
-    model.cpu()
-
-    trace = history.traces["head"]
-    mean_mix = torch.as_tensor(trace.epoch_sum).double().cpu() / max(1, trace.epoch_batches)
-    result = {
-        "format": RESULT_FORMAT,
-        "classes": model.classes,
-        "train_counts": counts,
-        "prior": as_head(model.head).prior.tolist(),
-        "mean_batch_prior": mean_mix.tolist() if trace.epoch_batches else None,
-        "tested_epoch": epoch,
-        "config": job.config,
-        "val": validation.scores or None,
-        "test": test.scores,
-    }
-    return result, validation
-
-
-@torch.no_grad()
-def _calibration(model: Classifier, counts: list[int], validation: HeldOut) -> LabelShift | None:
-    """None for a user's own head that cannot change its prior."""
-    try:
-        logits = as_head(model.head).for_prior(validation.logits, counts)
-    except ValueError:
-        return None
-    return LabelShift.fit(logits, validation.labels, classes=model.classes, prior=counts, logits=True)
+    if kept is None or kept.best_epoch is None:
+        return trainer.current_epoch
+    best = read_checkpoint(kept.directory / "best.ckpt")
+    model.load_state_dict(best["state_dict"])
+    return best["epoch"] + 1
 
 
 @contextmanager

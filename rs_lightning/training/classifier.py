@@ -103,10 +103,7 @@ class Classifier(LightningModule):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         inputs, target = labelled(batch)
-        logits = self.logits(inputs)
-        mask = counted_samples(logits, target, self.ignore_index)
-        head = as_head(self.head)
-        loss = mean_loss(head, head(logits, mask=mask, target=target), target, mask, self.label_smoothing)
+        loss = self._loss(self.logits(inputs), target)
         if callable(penalty := getattr(self.backbone, "penalty", None)):
             loss = loss + penalty()
         return loss
@@ -214,6 +211,11 @@ class Classifier(LightningModule):
         model.on_load_checkpoint(checkpoint)
         model.load_state_dict(checkpoint["state_dict"], strict=strict)
         return model.to(next(iter(checkpoint["state_dict"].values())).device)
+
+    def _loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        mask = counted_samples(logits, target, self.ignore_index)
+        head = as_head(self.head)
+        return mean_loss(head, head(logits, mask=mask, target=target), target, mask, self.label_smoothing)
 
     def _start_evaluations(self, loaders: Any) -> None:
         head, count = as_head(self.head), len(each_loader(loaders))

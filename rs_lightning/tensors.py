@@ -1,7 +1,8 @@
 """Reading users' arrays, lists and tensors alike, and how a trained model is run on them."""
 
 import warnings
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
 
 def nonnegative(values: Any, name: str, length: int, device: torch.device | str) -> Tensor:
     """A float64 vector of `length` finite numbers, none negative."""
-    vector = as_tensor(values, name).to(device, torch.float64)
+    vector = as_tensor(values, name).to(device).double()  # in this order, since its own device may lack float64
     if vector.shape != (length,):
         raise InputError(f"{name} must have shape ({length},), but has shape {tuple(vector.shape)}.")
     bad = ~(vector.isfinite() & (vector >= 0))
@@ -42,9 +43,24 @@ def nonnegative(values: Any, name: str, length: int, device: torch.device | str)
     return vector
 
 
-def exact_kernels() -> AbstractContextManager[Any]:
+def sent(values: Tensor, device: torch.device) -> Tensor:
+    """A CPU tensor on `device`, without waiting for the work queued there. On MPS such a copy can arrive corrupt."""
+    return values.to(device, non_blocking=values.is_cpu and device.type != "mps")
+
+
+@contextmanager
+def exact_kernels() -> Iterator[None]:
     """No TF32 and no varying algorithms, so that a model predicts as it was scored."""
-    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+    backends, cudnn = torch.backends, torch.backends.cudnn
+    wanted: list[tuple[Any, str, Any]] = [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
+    # Parents first: a precision that is only inherited then needs no change, and stays inherited afterwards.
+    wanted += [(part, "fp32_precision", "ieee") for part in (backends, cudnn, cudnn.conv, backends.cuda.matmul)]
+    with ExitStack() as restoring:
+        for part, name, value in wanted:
+            if (before := getattr(part, name)) != value:
+                restoring.callback(setattr, part, name, before)
+                setattr(part, name, value)
+        yield
 
 
 def evaluation_batch_size(values_per_example: int, least: int) -> int:

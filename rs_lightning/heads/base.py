@@ -72,7 +72,7 @@ class Head(nn.Module):
                 raise InputError(f'prior must be "uniform", counts or shares (such as head.prior), got {prior!r}.')
             shares = self.seen
         else:
-            shares = as_shares(prior, self.num_classes).to(self.seen) * self.seen
+            shares = as_shares(prior, self.num_classes).to(self.seen.dtype).to(self.seen.device) * self.seen
             if not shares.any():
                 raise InputError("prior gives a share only to classes without training examples. Include another.")
         return add_per_class(logits, (shares / shares.sum()).log() - self._learned_log_mix())

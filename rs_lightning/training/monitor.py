@@ -33,7 +33,7 @@ class PriorMonitor(PriorHistory):
 
 
 def draw_prior(trace: Trace, classes: Sequence[str], true_shares: np.ndarray | None = None) -> Figure:
-    priors = np.stack([prior.double().cpu().numpy() for prior in trace.priors])
+    priors = np.stack([prior.cpu().double().numpy() for prior in trace.priors])
     by_size = np.argsort(-(priors[-1] if true_shares is None else true_shares), kind="stable")
     shown = by_size[np.linspace(0, len(classes) - 1, min(len(classes), _MOST_LINES)).round().astype(int)]
     figure = Figure(figsize=(8, 4.5), layout="constrained")

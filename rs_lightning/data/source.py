@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from rs_lightning.data.encoders.base import Encoded, Encoder
@@ -25,6 +26,7 @@ class Source:
     units: np.ndarray | None = None  # a code per row; rows that share one stay in one split
     times: np.ndarray | None = None  # a number per row, which orders the splits
     positions: np.ndarray | None = None  # each row's place among its file's data rows, if that is not its index
+    columns: pd.DataFrame | None = None  # of the first file's rows: those that might name a customer or patient
 
     def take(self, indices: np.ndarray) -> Any:
         return self.raw[indices]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -59,6 +60,9 @@ class ArrayEncoder(Encoder):
 
     def read_file(self, path: Path, options: FileOptions) -> Inputs:
         return array_inputs(path, options)
+
+    def named_columns(self, encoded: Any) -> pd.DataFrame | None:
+        return pd.DataFrame(encoded.numpy(), dtype=np.float32).add_prefix("feature ") if encoded.ndim == 2 else None
 
     def export_examples(self, count: int, stream: torch.Generator) -> Tensor:
         noise = torch.randn(count, *self.shape, generator=stream)

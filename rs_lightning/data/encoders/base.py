@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -84,6 +85,10 @@ class Encoder(ABC):
     def content(self, encoded: Encoded, index: int) -> bytes:
         """What identifies an example."""
         return encoded[torch.tensor(index)].numpy().tobytes()
+
+    def named_columns(self, encoded: Encoded) -> pd.DataFrame | None:
+        """The inputs as columns that a user would know by name, if they have any."""
+        return None
 
     def summary(self) -> str | None:
         """A line on what was guessed about the inputs, if anything was."""

@@ -11,15 +11,21 @@ from rs_lightning.errors import InputError, suggestion
 
 _OURS = re.compile(r"rs_lightning\.(backbones\.[A-Z]\w*|(heads\.|core\.(heads|responsible|baselines)\.)?[A-Z]\w*Head)")
 _HYDRA_KEYS = {"_target_", "_args_", "_partial_", "_convert_", "_recursive_"}
+TRUST_REMEDY = "If you trust the model's author, pass trust_code=True (--trust-code on the command line)."
+
+
+def is_ours(target: str) -> bool:
+    """Whether this is the import path of one of our backbones or heads."""
+    return bool(_OURS.fullmatch(target))
 
 
 def locate(target: object, *, trusted: bool = True) -> Callable[..., Any]:
     if not isinstance(target, str):
         raise InputError(f"_target_ must be an import path such as my_package.models.Net, got {target!r}.")
-    if not trusted and not _OURS.fullmatch(target):
+    if not trusted and not is_ours(target):
         raise InputError(
             f"This model is built by {target!r}, which is not part of rs_lightning, and loading would run that code. "
-            "If you trust the model's author, pass trust_code=True (--trust-code on the command line)."
+            + TRUST_REMEDY
         )
     try:
         return pkgutil.resolve_name(target)

@@ -1,0 +1,50 @@
+"""Limits on what building a network may allocate."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from rs_lightning.errors import InputError
+from rs_lightning.targets import build, is_ours
+
+MOST_WEIGHTS = 1_000_000_000
+MOST_TENSORS = 5_000
+
+_FACTORIES = {
+    *(torch.empty, torch.zeros, torch.ones, torch.full, torch.eye),
+    *(torch.arange, torch.linspace, torch.rand, torch.randn, torch.randint),
+}
+
+
+class Budget(TorchFunctionMode):
+    """Raises `InputError(message)` in place of making the tensor that would exceed either total."""
+
+    def __init__(self, numbers: int, tensors: int, message: str) -> None:
+        super().__init__()
+        self.numbers, self.tensors, self.message = numbers, tensors, message
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _FACTORIES:
+            try:
+                self.numbers -= func(*args, **kwargs | {"device": "meta"}).numel()
+            except (RuntimeError, TypeError) as error:  # not a size, or one past 64 bits
+                raise InputError(self.message) from error
+            self.tensors -= 1
+            if min(self.numbers, self.tensors) < 0:
+                raise InputError(self.message)
+        return func(*args, **kwargs)
+
+
+def check_network_size(config: Mapping[str, Any]) -> None:
+    """Refuse one of our backbones that is too large, by building it on the meta device, which has no memory."""
+    if not is_ours(config["_target_"]):
+        return
+    message = (
+        f"The backbone's sizes must be whole numbers that give at most {MOST_WEIGHTS:,} weights, in {MOST_TENSORS:,} "
+        "tensors. Make its layers narrower or fewer, or its inputs smaller."
+    )
+    with torch.random.fork_rng([]), torch.device("meta"), Budget(MOST_WEIGHTS, MOST_TENSORS, message):
+        build(config)

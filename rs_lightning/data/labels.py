@@ -69,6 +69,17 @@ def match_labels(
     return np.array([index[key(name)] for name in names], dtype=np.int64)[codes]
 
 
+def known_labels(
+    values: Any, classes: Sequence[str], origin: str, *, place: Callable[[int], str] = _position
+) -> np.ndarray:
+    """Each label's index among a model's `classes`, or -1 where it is empty, None or NaN."""
+    values = np.asarray(values, dtype=object)
+    given = np.flatnonzero([name_of(value) != "" for value in values])
+    codes = np.full(len(values), -1)
+    codes[given] = match_labels(values[given], classes, origin, place=lambda index: place(given[index]))
+    return codes
+
+
 def tidy(text: str) -> str:
     """Text without the differences that cannot be seen: outer and repeated spaces, and the way accents are stored."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "").split())

@@ -32,6 +32,7 @@ class TableEncoder(Encoder):
         self.names = [column["name"] for column in self.columns]
         self._numeric = [i for i, column in enumerate(self.columns) if "categories" not in column]
         self._categorical = [i for i, column in enumerate(self.columns) if "categories" in column]
+        self.numbers = len(self._numeric)  # the scaled input starts with these, and the rest is 0 or 1
         self._warned: set[str] = set()
 
     @classmethod
@@ -88,6 +89,16 @@ class TableEncoder(Encoder):
         sizes = [len(self.columns[i]["categories"]) for i in self._categorical]
         hot = [batch[:, first + i, None] == torch.arange(size, device=batch.device) for i, size in enumerate(sizes)]
         return torch.cat([batch[:, :first], torch.cat(hot, dim=1).to(batch.dtype)], dim=1)
+
+    def named_columns(self, encoded: Tensor) -> pd.DataFrame:
+        """What `encode` gave, as standardised numbers and categories under the columns' names."""
+        values = iter(encoded.numpy().T)
+        found: dict[int, Any] = {i: next(values) for i in self._numeric}
+        found |= {i: np.where(next(values), np.nan, found[i]) for i in self._numeric if self.columns[i]["flag_missing"]}
+        for i in self._categorical:
+            levels = [*self.columns[i]["categories"], "(Other)"]
+            found[i] = pd.Categorical.from_codes(next(values).astype(int) % len(levels), levels)
+        return pd.DataFrame({name: found[i] for i, name in enumerate(self.names)})
 
     def accepts(self, raw: Any) -> bool:
         return isinstance(raw, Rows)

@@ -40,6 +40,10 @@ class Rows:
         frame = frame.set_axis(_column_names(frame.columns, origin), axis=1).reset_index(drop=True)
         return cls(frame, origin, "position", _marks(frame, decimal, "."))
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.frame)
+
     def __len__(self) -> int:
         return len(self.frame)
 

@@ -1,0 +1,121 @@
+"""How each class's score was spread over held-out rows: all that cuts are chosen from.
+
+A class's score is its log-odds under the training mix. It depends on the row alone, so the share of a class's rows
+that pass a cut is the same under any class mix.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_CERTAIN = 10_000.0  # the score of a probability of exactly 1
+_DECIMALS = 4
+_ALL_CUTS, _LEAST_CUTS, _MOST_CUTS = 20_000, 8, 500
+_MOST_RIVALS = 10
+_BLOCK = 2_000_000
+
+
+def log_odds(logits: Tensor, column: int) -> Tensor:
+    """One class against the rest. Unlike a probability, this still ranks the rows that a model is sure of."""
+    others = torch.cat([logits[:, :column], logits[:, column + 1 :]], 1)
+    return (logits[:, column] - others.logsumexp(1)).clamp(-_CERTAIN, _CERTAIN)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """How many held-out rows pass each of one class's cuts."""
+
+    cuts: np.ndarray  # (M,), falling
+    rivals: np.ndarray  # (R,): the classes that are most often taken for this one
+    passing: np.ndarray  # (M, R + 2): rows of this class, of each rival, and of all other classes
+
+
+@dataclass(frozen=True)
+class HeldOutScores:
+    """A curve for each class that has held-out rows. Its size is bounded, and linear in the number of classes."""
+
+    counts: np.ndarray
+    curves: dict[int, Curve]
+
+    @classmethod
+    def fit(cls, logits: Tensor, labels: Tensor) -> Self:
+        """`logits` are under the training mix, and `labels` are columns, or -1 for a row to leave out."""
+        labels = labels.cpu()
+        if (labels < 0).any():
+            logits, labels = logits[labels >= 0], labels[labels >= 0]
+        logits, codes, classes = logits.detach().cpu(), labels.numpy(), logits.shape[1]
+        counts = np.bincount(codes, minlength=classes)
+        if classes < 2 or not len(codes):
+            return cls(counts, {})
+        # With these, each class's scores cost a pass over its own column, and not over all columns.
+        blocks = logits.split(max(1, _BLOCK // classes))
+        likeliest, total, rest = (torch.cat(parts) for parts in zip(*map(_normalisers, blocks), strict=True))
+        size = int(np.clip(_ALL_CUTS // np.count_nonzero(counts), _LEAST_CUTS, _MOST_CUTS))
+        curves = {}
+        for column in counts.nonzero()[0].tolist():
+            own = logits[:, column].double()
+            others = torch.where(likeliest == column, rest, total + (-(own - total).exp()).log1p())
+            curves[column] = _curve((own - others).clamp(-_CERTAIN, _CERTAIN).numpy(), codes, column, size)
+        return cls(counts, curves)
+
+    def state(self) -> dict[str, Any]:
+        curves = [[k, c.cuts.tolist(), c.rivals.tolist(), c.passing.T.tolist()] for k, c in self.curves.items()]
+        return {"counts": self.counts.tolist(), "curves": curves}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
+        """Raises KeyError, TypeError or ValueError if the state is damaged."""
+        curves = {
+            column: Curve(np.array(cuts, float), np.array(rivals, int), np.array(passing, int).T)
+            for column, cuts, rivals, passing in state["curves"]
+        }
+        self = cls(np.array(state["counts"], int), curves)
+        if self.counts.shape != (classes,) or not all(self._fits(column) for column in curves):
+            raise ValueError("the held-out scores do not fit the classes")
+        return self
+
+    def totals(self, column: int, per_class: np.ndarray) -> np.ndarray:
+        """Sum a value of each class into the groups that this class's curve counts."""
+        named = [column, *self.curves[column].rivals]
+        return np.append(per_class[named], np.delete(per_class, named).sum())
+
+    def _fits(self, column: int) -> bool:
+        curve = self.curves[column]
+        return (
+            all(0 <= k < len(self.counts) for k in (column, *curve.rivals))
+            and curve.passing.shape == (*curve.cuts.shape, len(curve.rivals) + 2)
+            and np.isfinite(curve.cuts).all()
+            and (curve.passing[:, 0] > 0).all()
+            and bool(((curve.passing >= 0) & (curve.passing <= self.totals(column, self.counts))).all())
+        )
+
+
+def _normalisers(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's likeliest class, and the log of its summed exponentials with that class and without."""
+    logits = logits.double()
+    top, likeliest = logits.max(1)
+    rest = logits.scatter(1, likeliest[:, None], -torch.inf).logsumexp(1)
+    return likeliest, torch.logaddexp(top, rest), rest
+
+
+def _curve(scores: np.ndarray, labels: np.ndarray, column: int, size: int) -> Curve:
+    own = np.sort(scores[labels == column])[::-1]
+    if len(own) > size:  # closer together at both ends, where high precision and high recall are asked for
+        own = own[np.round((1 - np.cos(np.linspace(0, np.pi, size))) / 2 * (len(own) - 1)).astype(int)]
+    # A little below each row's score, so that its twin in new data passes whatever the rounding.
+    cuts = np.unique(np.round(own - 2 * 10.0**-_DECIMALS, _DECIMALS))[::-1]
+    near = scores >= cuts[-1]
+    first, labels = np.searchsorted(-cuts, -scores[near]), labels[near]  # the highest cut that each row passes
+    confusion = np.bincount(labels, len(cuts) - first)
+    confusion[column] = 0
+    confused = confusion.nonzero()[0]
+    rivals = confused[np.argsort(-confusion[confused], kind="stable")[: min(_MOST_RIVALS, len(cuts))]]
+    group = np.full(len(confusion), len(rivals) + 1)
+    group[[column, *rivals]] = np.arange(len(rivals) + 1)
+    passing = np.zeros((len(cuts), len(rivals) + 2), int)
+    np.add.at(passing, (first, group[labels]), 1)
+    return Curve(cuts, rivals, passing.cumsum(0))

@@ -100,8 +100,8 @@ class Prospects:
         best = int(expected.argmax())
         if seen[best] < wanted:
             raise InputError(
-                f"A precision of {100 * wanted:g}% for {name!r} cannot be met while {100 * self.shares[0]:.3g}% of rows "
-                f"are of it. The best cut gives about {expected[best]:.1%}, at a recall of "
+                f"A precision of {100 * wanted:g}% for {name!r} cannot be met while {100 * self.shares[0]:.3g}% of "
+                f"rows are of it. The best cut gives about {expected[best]:.1%}, at a recall of "
                 f"{self.rates(self.passing[best])[0]:.1%}. Ask for less, or for a number of rows with top."
             )
         return best

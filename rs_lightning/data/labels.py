@@ -69,15 +69,13 @@ def match_labels(
     return np.array([index[key(name)] for name in names], dtype=np.int64)[codes]
 
 
-def known_labels(
-    values: Any, classes: Sequence[str], origin: str, *, place: Callable[[int], str] = _position
-) -> np.ndarray:
-    """Each label's index among a model's `classes`, or -1 where it is empty, None or NaN."""
-    values = np.asarray(values, dtype=object)
-    given = np.flatnonzero([name_of(value) != "" for value in values])
-    codes = np.full(len(values), -1)
-    codes[given] = match_labels(values[given], classes, origin, place=lambda index: place(given[index]))
-    return codes
+def known_labels(values: Any, classes: Sequence[str]) -> np.ndarray:
+    """Each label's index among a model's `classes`: -1 where it is empty, None or NaN, and -2 where it is no class."""
+    codes, distinct = pd.factorize(np.asarray(values, dtype=object), use_na_sentinel=False)
+    exact = {name: code for code, name in enumerate(classes)} | {"": -1}
+    twins = {_twin_key(name): code for code, name in enumerate(classes)}
+    names = [name_of(value) for value in distinct]
+    return np.array([exact.get(name, twins.get(_twin_key(name), -2)) for name in names], dtype=np.int64)[codes]
 
 
 def tidy(text: str) -> str:

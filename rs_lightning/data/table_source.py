@@ -153,6 +153,8 @@ def read_labelled(
     if group is not None:  # Only training batches come from one group, so the other files' rows get any.
         groups = np.resize(pd.factorize(parse_categories(first.cells(group)), sort=True)[0], len(parts))
     source = Source(classes, labels, parts, Files(list(tables.values())), _no_tokenizer, groups)
+    used = [name for name in (label, split, split_by, split_time) if isinstance(name, str)]
+    source.columns = first.frame.drop(columns=[first.cells(name).name for name in used])
     source.positions = np.concatenate([positions for _, positions in read.values()])
     if split_by is not None:
         names = np.concatenate([parse_categories(rows.cells(split_by)) for rows in tables.values()])

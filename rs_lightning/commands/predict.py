@@ -58,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--keep", metavar="COLUMN", action="append", default=[], help="copy this column to the output; may be repeated")
     add("--sheet", metavar="NAME", help="the workbook's sheet, if several have the columns")
     add("--decimal", choices=["point", "comma"], help="the table's decimal mark, if its numbers leave that open")
+    add("--encoding", metavar="NAME", help="a text file's encoding, such as cp1251 or shift_jis")
     add("--array", metavar="NAME", help="the array of a .npz file (default: x_test, test_images, x or images)")
     add("--onnx", metavar="FILE", type=path, help="export the model under --prior; needs no INPUT")
     add("--device", default="cpu", help="such as cuda or cuda:1 (default: %(default)s)")
@@ -109,7 +110,9 @@ def _predict(arguments: argparse.Namespace) -> None:
             prior, chunks = stack.enter_context(estimated(inference, chunks, folder))
             print(prior)
         if arguments.output:
-            count = write_predictions(arguments.output, chunks, inference.rule(prior), model.classes)
+            rule = inference.rule(prior)
+            decided = ((columns, adapted := rule(logits), adapted.argmax(1)) for columns, logits in chunks)
+            count = write_predictions(arguments.output, decided, model.classes)
             print(f"Wrote {count:,} prediction{'s' * (count != 1)} to {arguments.output}")
     if arguments.onnx:
         from rs_lightning.prediction.onnx_export import export_onnx

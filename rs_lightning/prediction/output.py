@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +22,8 @@ from rs_lightning.shift.verdict import ShiftEstimate
 from rs_lightning.terminal import progress
 
 Chunks = Iterable[tuple[dict[str, list[str]], Tensor]]
+# Each chunk's leading columns, its logits under the prior, and its rows' classes.
+Decided = Iterable[tuple[Mapping[str, Sequence[str] | np.ndarray], Tensor, Tensor]]
 
 
 def logit_chunks(inference: Inference, inputs: Inputs) -> Chunks:
@@ -54,35 +56,47 @@ def estimated(inference: Inference, chunks: Chunks, folder: Path) -> Iterator[tu
         yield estimate, (({key: np.load(file).tolist() for key in keys}, torch.tensor(np.load(file))) for keys in names)
 
 
-def write_predictions(path: Path, chunks: Chunks, rule: Callable[[Tensor], Tensor], classes: Sequence[str]) -> int:
-    """Parquet, TSV or CSV by the path's suffix. Returns the number of rows."""
+def write_predictions(path: Path, chunks: Decided, classes: Sequence[str], likeliest: int | None = None) -> int:
+    """Parquet, TSV or CSV by the path's suffix. Returns the number of rows.
+
+    With `likeliest`, that many pairs of columns `class_1`, `p_1` and so on stand in for a `p_` column per class.
+    """
     delimiter = {".parquet": None, ".tsv": "\t"}.get(path.suffix.lower(), ",")
 
-    def cells(texts: Iterable[str]) -> list[str]:
-        return list(texts) if delimiter is None else [_cell(text) for text in texts]
+    def cells(values: Sequence[str] | np.ndarray) -> pa.Array:
+        if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+            return pa.array(values)
+        return pa.array(values if delimiter is None else [_cell(text) for text in values], pa.string())
 
-    class_cells = pa.array(cells(classes))
-    count = 0
+    class_cells = cells(classes)
+    count, started = 0, False
     with replacing(path) as scratch, scratch.open("wb") as file, ExitStack() as closing:
-        for columns, logits in chunks:
-            decided = rule(logits)
-            names = [*columns, "prediction", *(f"p_{name}" for name in classes)]
-            arrays = [pa.array(cells(texts), pa.string()) for texts in columns.values()]
-            arrays.append(class_cells.take(decided.argmax(1).numpy()))
-            arrays += [pa.array(column) for column in decided.softmax(1).T.contiguous().numpy()]
-            if not count and len(set(names)) < len(names):
-                raise InputError(f"--keep names a column that the output has already: {', '.join(columns)}. Rename it.")
+        for columns, logits, predicted in chunks:
+            own = {"prediction": class_cells.take(predicted.numpy())}
+            own |= _probabilities(logits.softmax(1), classes, class_cells, likeliest)
+            if clash := own.keys() & columns.keys():
+                raise InputError(f"--keep names a column that the output has already: {min(clash)!r}. Rename it.")
+            arrays = {name: cells(values) for name, values in columns.items()} | own
             if delimiter is None:
-                table = pa.table(arrays, names)
-                if not count:
+                table = pa.table(arrays)
+                if not started:
                     parquet = closing.enter_context(pq.ParquetWriter(file, table.schema))
                 parquet.write_table(table)
             else:
-                if not count:
-                    file.write(f"{delimiter.join(cells(names))}\n".encode())
-                _write_lines(file, arrays, delimiter)
-            count += len(logits)
+                if not started:
+                    file.write(f"{delimiter.join(map(_cell, arrays))}\n".encode())
+                _write_lines(file, arrays.values(), delimiter)
+            count, started = count + len(logits), True
     return count
+
+
+def _probabilities(values: Tensor, classes: Sequence[str], cells: pa.Array, likeliest: int | None) -> dict[str, Any]:
+    if likeliest is None:
+        return {f"p_{name}": pa.array(row) for name, row in zip(classes, values.T.contiguous().numpy(), strict=True)}
+    columns = {}
+    for rank, (chances, codes) in enumerate(zip(*(part.T.numpy() for part in values.topk(likeliest)), strict=True), 1):
+        columns |= {f"class_{rank}": cells.take(codes), f"p_{rank}": pa.array(chances)}
+    return columns
 
 
 def _cell(text: str) -> str:
@@ -90,7 +104,7 @@ def _cell(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if re.search('[",;\t\r\n]', text) else text
 
 
-def _write_lines(file: IO[bytes], arrays: list[Any], delimiter: str) -> None:
+def _write_lines(file: IO[bytes], arrays: Iterable[pa.Array], delimiter: str) -> None:
     # Arrow formats numbers ten times as fast as pandas, but its CSV writer quotes all text, the class -1 included.
     lines = pc.binary_join_element_wise(*(array.cast(pa.string()) for array in arrays), delimiter)
-    file.write(("\n".join(lines.to_pylist()) + "\n").encode())
+    file.write("\n".join([*lines.to_pylist(), ""]).encode())

@@ -8,12 +8,12 @@ from typing import Any, Self
 import safetensors.torch
 from torch import nn
 
+from rs_lightning.backbones.rebuilding import load_weights, rebuild
 from rs_lightning.data.encoders.base import Encoder, restore_encoder
 from rs_lightning.errors import InputError
 from rs_lightning.files import read_json, replacing, write_json
 from rs_lightning.heads.foreign import as_head
 from rs_lightning.shift.label_shift import LabelShift
-from rs_lightning.targets import build
 
 MODEL_FORMAT = 1
 FOLDER = "model"
@@ -64,20 +64,19 @@ class SavedModel:
             raise InputError(f"Cannot read {folder / _WEIGHTS}: {error.strerror}. Copy the whole folder.") from error
         if hashlib.sha256(weights).hexdigest() != saved.get("weights_sha256"):
             raise InputError(f"{folder / _WEIGHTS} is truncated, or belongs to another model. Copy the folder again.")
-        if not trust_code and _downloads([saved.get("backbone"), saved.get("head")]):
-            raise InputError(f"{folder / _DESCRIPTION} was edited to fetch a model. If you trust it, pass trust_code.")
         try:
+            state = safetensors.torch.load(weights)
             model = cls(
                 [str(name) for name in saved["classes"]],
-                build(saved["backbone"], trusted=trust_code),
+                rebuild(saved["backbone"], state, trusted=trust_code),
                 saved["backbone"],
-                build(saved["head"], trusted=trust_code),
+                rebuild(saved["head"], state, trusted=trust_code),
                 saved["head"],
                 restore_encoder(saved["inputs"], saved["preprocessing"], saved["input_shape"]),
                 saved["input_shape"],
                 saved["calibration"] and LabelShift.from_state_dict(saved["calibration"]),
             )
-            model._modules().eval().load_state_dict(safetensors.torch.load(weights))
+            load_weights(model._modules().eval(), state)
             if len(model.classes) != len(as_head(model.head).prior):
                 raise TypeError("the classes do not match the head")
         except (KeyError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
@@ -89,16 +88,6 @@ class SavedModel:
 
     def _modules(self) -> nn.Module:
         return nn.ModuleDict({"backbone": self.backbone, "head": self.head})
-
-
-def _downloads(config: Any) -> bool:
-    """Without its `architecture`, a pretrained backbone would load whatever its `model` names."""
-    if isinstance(config, list):
-        return any(map(_downloads, config))
-    if not isinstance(config, dict):
-        return False
-    pretrained = str(config.get("_target_")).endswith((".HuggingFace", ".Timm", ".Torchvision"))
-    return (pretrained and not isinstance(config.get("architecture"), dict)) or _downloads(list(config.values()))
 
 
 def find_model(directory: Path) -> Path:

@@ -40,6 +40,10 @@ data:
   val_size: null
   test_size: null
   keep_classes: null
+  split_by: null # a column, such as a customer: rows that share a value stay in one split
+  split_time: null # a column of times, or true for the file's order: later rows validate and test
+  folds: null # for cross-validation
+  fold: null # the test set, from 0
   batches: shuffled
   shift: 0
   flip: false

@@ -1,6 +1,6 @@
 """The checks on a config that need neither torch nor the data."""
 
-import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,11 +11,15 @@ Rule = tuple[Callable[[Any], bool], str]
 
 
 def _number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
 
 
-def _whole(least: int) -> Rule:
-    return lambda v: _number(v) and isinstance(v, int) and v >= least, f"a whole number from {least} up"
+def _whole(least: int, most: int) -> Rule:
+    return lambda v: type(v) is int and least <= v <= most, f"a whole number from {least} to {most:,}"
+
+
+def _or(rule: Rule, word: str) -> Rule:
+    return lambda v: v == word or rule[0](v), f"{rule[1]}, or {word}"
 
 
 def _one_of(*choices: str) -> Rule:
@@ -26,6 +30,8 @@ def _optional(rule: Rule) -> Rule:
     return lambda v: v is None or rule[0](v), f"{rule[1]}, or null"
 
 
+_MOST_EXAMPLES = 10**8
+_SEED = _whole(0, 2**64 - 1)
 _FLAG: Rule = (lambda v: isinstance(v, bool), "true or false")
 _FRACTION: Rule = (lambda v: _number(v) and 0 <= v < 1, "a fraction from 0 to below 1")
 _RATIO: Rule = (lambda v: _number(v) and v >= 1, "the largest class's size over the smallest's: 1 or more, such as 100")
@@ -34,12 +40,12 @@ _PROFILE: Rule = (
     "exponential, step, benford, or a list of shares such as [5,2,1]",
 )
 _RULES: dict[str, Rule] = {
-    "C": (lambda v: v == "inf" or _whole(0)[0](v), "a whole number of steps from 0 up, or inf"),
-    "batch_size": _whole(1),
+    "C": _or(_whole(0, 100_000), "inf"),
+    "batch_size": _whole(1, 10**9),
     "imbalance": _optional(_RATIO),
-    "seed": _whole(0),
-    "data_seed": _whole(0),
-    "epochs": (lambda v: v == "auto" or _whole(1)[0](v), "a whole number from 1 up, or auto"),
+    "seed": _SEED,
+    "data_seed": _SEED,
+    "epochs": _or(_whole(1, 10**6), "auto"),
     "lr": (lambda v: _number(v) and v > 0, "a number above 0"),
     "label_smoothing": _FRACTION,
     "monitor": _optional((lambda v: str(v).startswith("val"), "a validation metric such as val/trained/nll")),
@@ -54,18 +60,22 @@ _RULES: dict[str, Rule] = {
     "data.profile": _PROFILE,
     "data.test_profile": _PROFILE,
     "data.test_imbalance": _optional(_RATIO),
-    "data.train_size": _optional(_whole(1)),
-    "data.val_size": _optional(_whole(0)),
-    "data.test_size": _optional(_whole(1)),
+    "data.train_size": _optional(_whole(1, _MOST_EXAMPLES)),
+    "data.val_size": _optional(_whole(0, _MOST_EXAMPLES)),
+    "data.test_size": _optional(_whole(1, _MOST_EXAMPLES)),
     "data.keep_classes": _optional((lambda v: isinstance(v, list), "a list of class names such as [cat,dog]")),
+    "data.split_by": _optional((lambda v: type(v) in (str, int), "the name of one column")),
+    "data.split_time": _optional((lambda v: v is True or type(v) in (str, int), "the name of one column, or true")),
+    "data.folds": _optional(_whole(2, 1000)),
+    "data.fold": _optional(_whole(0, 999)),
     "data.batches": _one_of("shuffled", "group", "ordered"),
-    "data.shift": _whole(0),
+    "data.shift": _whole(0, 1024),
     "data.flip": _FLAG,
-    "data.workers": _whole(0),
+    "data.workers": _whole(0, 256),
     "data.similar_labels": _one_of("refuse", "merge", "keep"),
     "data.compress_tails": _FLAG,
     "backbone.frozen": _FLAG,
-    "trainer.num_nodes": _optional(_whole(1)),
+    "trainer.num_nodes": _optional(_whole(1, 10**4)),
     "trainer.strategy": (
         lambda v: not any(word in str(v) for word in ("spawn", "fork", "notebook", "fsdp", "deepspeed")),
         "ddp or a variant of it, since rs-train starts the processes itself and saves whole models",
@@ -81,8 +91,14 @@ def check_config(config: Mapping[str, Any]) -> None:
     for profile, ratio in (("data.profile", "imbalance"), ("data.test_profile", "data.test_imbalance")):
         if flat.get(profile) == "step" and flat.get(ratio) is None:
             raise InputError(f"{profile}=step needs the height of the step. Add {ratio}=100, for example.")
-    if flat.get("data.val_fraction", 0) + flat.get("data.test_fraction", 0) >= 1:
-        raise InputError("data.val_fraction and data.test_fraction leave nothing to train on. Lower either.")
+    folds, fold = flat.get("data.folds"), flat.get("data.fold")
+    if flat.get("data") != "custom" and ((folds is None) != (fold is None) or (folds and fold >= folds)):
+        raise InputError(
+            "Cross-validation needs data.folds, and a data.fold from 0 to one below it. To run all five of five: "
+            "rs-train -m data.folds=5 data.fold=0,1,2,3,4"
+        )
+    if flat.get("data.val_fraction", 0) + (1 / folds if folds else flat.get("data.test_fraction", 0)) >= 1:
+        raise InputError("data.val_fraction and the test set leave nothing to train on. Lower either share.")
     if flat.get("trainer.limit_test_batches") == 0:
         raise InputError("A run ends with a test, so trainer.limit_test_batches cannot be 0. Use 1 for a quick one.")
     if flat.get("data") == "gmm" and None in (flat.get(f"data.{split}_size") for split in ("train", "val", "test")):

@@ -22,6 +22,7 @@ from rs_lightning.targets import build, completed
 
 LOADER_KEYS = ("batches", "shift", "flip", "workers")
 _PLAN_KEYS = tuple(field.name for field in fields(SplitPlan))
+_SPLIT_KEYS = ("split_by", "split_time", "folds", "fold")
 
 
 @dataclass
@@ -47,13 +48,16 @@ class Examples:
 def load_examples(job: Job) -> Examples:
     config = job.config
     torch.manual_seed(config["data_seed"])
-    arguments = target_config(config["data"], (*_PLAN_KEYS, *LOADER_KEYS))
+    given = {key: value for key, value in config["data"].items() if value is not None or key not in _SPLIT_KEYS}
+    arguments = target_config(given, (*_PLAN_KEYS, *LOADER_KEYS))
     per_rank = max(1, config["batch_size"] // rank_count(config["trainer"]))
     source = build(completed(arguments, seed=config["data_seed"], batch_size=per_rank))
     if isinstance(source, Source):
         return split_examples(source, config)
     if not isinstance(source, LightningDataModule):
         raise InputError(f"data._target_ must give a LightningDataModule, and gave {type(source).__name__}.")
+    if unheeded := [key for key in _SPLIT_KEYS if key in given and key not in arguments]:
+        raise InputError(f"{type(source).__name__} makes its own splits, and takes no {unheeded[0]}. Leave it out.")
     # Its hooks may ask a Trainer about the ranks, and the run's own cannot be made until the examples are counted.
     source.trainer = make_trainer(job, examples=0)
     classes, counts, sample = survey(source, config)
@@ -61,7 +65,7 @@ def load_examples(job: Job) -> Examples:
 
 
 def split_examples(source: Source, config: Mapping[str, Any]) -> Examples:
-    plan = SplitPlan(**{key: config["data"][key] for key in _PLAN_KEYS})
+    plan = SplitPlan(**{key: config["data"][key] for key in _PLAN_KEYS if key in config["data"]})
     trained = load_trained(config, len({str(name) for name in plan.keep_classes or source.classes}))
     if trained and trained.fit_encoder:
         source = replace(source, fit_encoder=trained.fit_encoder)

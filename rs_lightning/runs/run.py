@@ -23,10 +23,10 @@ from rs_lightning.runs.scoring import score
 from rs_lightning.runs.tracking import log_result, tracked
 from rs_lightning.runs.trainer import make_trainer
 from rs_lightning.terminal import printable, show_warning
-from rs_lightning.training.checkpoints import read_checkpoint
+from rs_lightning.training.best_epoch import BestEpoch
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.history import PriorHistory
-from rs_lightning.training.resuming import KeepCheckpoints
+from rs_lightning.training.resuming import INTERRUPTED, LAST
 
 
 def run(job: Job) -> None:
@@ -61,7 +61,7 @@ def run(job: Job) -> None:
 
 
 def _fit(job: Job, trainer: Trainer, parts: Assembly, first: bool) -> float:
-    last = job.directory / CHECKPOINTS / "last.ckpt"
+    last = job.directory / CHECKPOINTS / LAST
     if first and last.exists():
         print(f"Resuming from {last}")
     start = time.perf_counter()
@@ -69,18 +69,16 @@ def _fit(job: Job, trainer: Trainer, parts: Assembly, first: bool) -> float:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
     if first:
-        last.with_name("interrupted.ckpt").unlink(missing_ok=True)
+        last.with_name(INTERRUPTED).unlink(missing_ok=True)
     return time.perf_counter() - start
 
 
 def _restore_best(trainer: Trainer, model: Classifier) -> int:
     """Give the model the weights to test, and return their epoch."""
-    kept = next((callback for callback in trainer.checkpoint_callbacks if isinstance(callback, KeepCheckpoints)), None)
-    if kept is None or kept.best_epoch is None:
-        return trainer.current_epoch
-    best = read_checkpoint(kept.directory / "best.ckpt")
-    model.load_state_dict(best["state_dict"])
-    return best["epoch"] + 1
+    best = next(callback for callback in trainer.callbacks if isinstance(callback, BestEpoch))  # type: ignore[attr-defined]
+    if best.out_of_patience:
+        print(f"Stopped after epoch {trainer.current_epoch}: no better {best.monitor} in {best.waited} validations.")
+    return best.restore(trainer, model)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from rs_lightning.jobs.directory import CHECKPOINTS
 from rs_lightning.jobs.settings import Job
 from rs_lightning.runs.console import ProgressBar
 from rs_lightning.targets import build
+from rs_lightning.training.best_epoch import BestEpoch
 from rs_lightning.training.checkpoints import AtomicCheckpointIO
 from rs_lightning.training.resuming import KeepCheckpoints, SeedEachEpoch, StopOnSignal
 
@@ -31,17 +32,18 @@ def make_trainer(
     bare = given.get("barebones", False)
     callbacks = [SeedEachEpoch(config["seed"]), StopOnSignal(job.directory / CHECKPOINTS), *callbacks]
     own = _listed(given.get("callbacks"))
+    # SWA's average exists only at the end, so no earlier epoch may take its place.
+    averaged = any(isinstance(callback, StochasticWeightAveraging) for callback in own)
+    monitor, patience = None if averaged or bare else config["monitor"], config.get("patience")
     if checkpointing := given.pop("enable_checkpointing", not bare):
-        # SWA's average exists only at the end, so no earlier checkpoint may take its place.
-        averaged = any(isinstance(callback, StochasticWeightAveraging) for callback in own)
-        callbacks.append(KeepCheckpoints(job.directory / CHECKPOINTS, None if averaged else config["monitor"]))
+        callbacks.append(KeepCheckpoints(job.directory / CHECKPOINTS, monitor, patience))
+    else:
+        callbacks.append(BestEpoch(monitor if patience else None, patience))
     if given.pop("enable_progress_bar", not bare):
         callbacks.append(ProgressBar())
     options = {
         "devices": 1,
-        "max_epochs": _enough_epochs(examples, config["batch_size"])
-        if config["epochs"] == "auto"
-        else config["epochs"],
+        "max_epochs": epoch_count(config["epochs"], examples, config["batch_size"]),
         "num_sanity_val_steps": 0,
         "enable_model_summary": False,
         "default_root_dir": job.directory,
@@ -63,8 +65,10 @@ def make_trainer(
     return trainer
 
 
-def _enough_epochs(examples: int, batch_size: int) -> int:
-    """Twenty epochs of a small table are too few steps to learn from, so aim for a thousand."""
+def epoch_count(epochs: int | str, examples: int, batch_size: int) -> int:
+    """Twenty epochs of a small table are too few steps to learn from, so `auto` aims for a thousand."""
+    if epochs != "auto":
+        return int(epochs)
     return min(max(math.ceil(1000 / max(math.ceil(examples / batch_size), 1)), 20), 150)
 
 

@@ -1,6 +1,5 @@
 """Callbacks that make a run stoppable, and make a resumed run equal the uninterrupted one."""
 
-import math
 import signal
 from pathlib import Path
 from typing import Any
@@ -12,42 +11,44 @@ from lightning.pytorch.callbacks import Checkpoint
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from rs_lightning.errors import InputError, Interrupted
-from rs_lightning.vocabulary import LOWER_IS_BETTER
+from rs_lightning.training.best_epoch import BestEpoch
+from rs_lightning.training.checkpoints import read_checkpoint
 
+BEST, LAST, INTERRUPTED = "best.ckpt", "last.ckpt", "interrupted.ckpt"
 _STEPS_BETWEEN_VOTES = 8  # asking all ranks whether to stop makes a GPU wait for the host
 
 
-class KeepCheckpoints(Checkpoint):
-    """Writes last.ckpt at each epoch's end, and best.ckpt when the monitored validation metric is at its best.
+class KeepCheckpoints(BestEpoch, Checkpoint):
+    """Writes last.ckpt at each epoch's end, and keeps the best epoch in best.ckpt."""
 
-    Ties go to the later epoch, where ModelCheckpoint keeps the earlier: a rare class's few validation examples often
-    give a perfect score long before training ends.
-    """
-
-    def __init__(self, directory: Path, monitor: str | None) -> None:
-        self.directory, self.monitor = directory, monitor
-        self.best_score = -math.inf
-        self.best_epoch: int | None = None
+    def __init__(self, directory: Path, monitor: str | None, patience: int | None = None) -> None:
+        super().__init__(monitor, patience)
+        self.directory = directory
         self._plateau_metric: float | None = None
+        self._stopping = False  # Lightning's own checkpoint forgets that a callback asked to stop
+        self._trained = False
 
-    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if self.monitor is None or trainer.sanity_checking:
-            return
-        if self.monitor not in trainer.callback_metrics:
-            raise InputError(
-                f"monitor={self.monitor} is not logged. Choose from: {', '.join(trainer.callback_metrics)}."
-            )
-        score = float(trainer.callback_metrics[self.monitor]) * (-1 if self.monitor.endswith(LOWER_IS_BETTER) else 1)
-        if score >= self.best_score:
-            self.best_score, self.best_epoch = score, trainer.current_epoch
-            # Not the weights alone: only a whole checkpoint gets the averaged weights that an EMA callback validated.
-            trainer.save_checkpoint(self.directory / "best.ckpt", weights_only=False)
+    def keep(self, trainer: Trainer, module: LightningModule) -> None:
+        # Not the weights alone: only a whole checkpoint gets the averaged weights that an EMA callback validated.
+        trainer.save_checkpoint(self.directory / BEST, weights_only=False)
+
+    def restore(self, trainer: Trainer, module: LightningModule) -> int:
+        path = self.directory / (LAST if self.best_epoch is None else BEST)
+        # A run that resumed at its end has not been given an EMA callback's average, which the checkpoint holds.
+        if self.best_epoch is None and (self._trained or not path.exists()):
+            return trainer.current_epoch
+        checkpoint = read_checkpoint(path)
+        module.load_state_dict(checkpoint["state_dict"])
+        return checkpoint["epoch"] + 1
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._plateau_metric = None
         for config in trainer.lr_scheduler_configs:
-            if config.reduce_on_plateau and config.monitor in trainer.callback_metrics:
+            due = config.interval == "epoch" and (trainer.current_epoch + 1) % config.frequency == 0
+            if due and config.reduce_on_plateau and config.monitor in trainer.callback_metrics:
                 self._plateau_metric = float(trainer.callback_metrics[config.monitor])
-        trainer.save_checkpoint(self.directory / "last.ckpt", weights_only=False)
+        self._stopping, self._trained = trainer.should_stop, True
+        trainer.save_checkpoint(self.directory / LAST, weights_only=False)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         in_step = trainer.strategy.broadcast(trainer.global_step) == trainer.global_step
@@ -59,13 +60,15 @@ class KeepCheckpoints(Checkpoint):
         for config in trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, ReduceLROnPlateau) and self._plateau_metric is not None:
                 config.scheduler.step(self._plateau_metric)
+        trainer.should_stop |= self._stopping
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best_score": self.best_score, "best_epoch": self.best_epoch, "plateau_metric": self._plateau_metric}
+        best = {"best_score": self.best_score, "best_epoch": self.best_epoch, "waited": self.waited}
+        return best | {"plateau_metric": self._plateau_metric, "stopping": self._stopping}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best_score, self.best_epoch = state["best_score"], state["best_epoch"]
-        self._plateau_metric = state["plateau_metric"]
+        self.best_score, self.best_epoch, self.waited = state["best_score"], state["best_epoch"], state.get("waited", 0)
+        self._plateau_metric, self._stopping = state["plateau_metric"], state.get("stopping", False)
 
 
 class SeedEachEpoch(Callback):
@@ -131,5 +134,5 @@ class StopOnSignal(Callback):
             number = int(vote)
         if number:
             # Not last.ckpt: Lightning cannot resume exactly from the middle of an epoch.
-            trainer.save_checkpoint(self.directory / "interrupted.ckpt", weights_only=False)
+            trainer.save_checkpoint(self.directory / INTERRUPTED, weights_only=False)
             raise Interrupted(number)

@@ -15,18 +15,22 @@ def test_scores_match_scikit_learn(dtype, device):
     metrics = ClassMetrics(4).to(device, dtype)
     for batch in zip(logits.to(device).split(77), labels.to(device).split(77), strict=True):
         metrics.update(*batch)
-    scores, predicted = metrics.compute(), logits.argmax(1)
+    scores, predicted, probabilities = metrics.compute(), logits.argmax(1), logits.double().softmax(1)
     precision, recall, f1, support = oracle.precision_recall_fscore_support(labels, predicted)
     expected = {
         "accuracy": oracle.accuracy_score(labels, predicted),
         "balanced_accuracy": oracle.balanced_accuracy_score(labels, predicted),
         "macro_f1": f1.mean(),
-        "nll": oracle.log_loss(labels, logits.double().softmax(1)),
+        "nll": oracle.log_loss(labels, probabilities),
         "calibration_error": multiclass_calibration_error(logits.softmax(1), labels, 4).item(),
         "precision": precision,
         "recall": recall,
         "f1": f1,
         "support": support,
+        "pr_auc": oracle.average_precision_score(labels, probabilities),
+        "macro_roc_auc": oracle.roc_auc_score(labels, probabilities, multi_class="ovr"),
+        "average_precision": oracle.average_precision_score(labels, probabilities, average=None),
+        "roc_auc": oracle.roc_auc_score(labels, probabilities, multi_class="ovr", average=None),
         "confusion": oracle.confusion_matrix(labels, predicted),
     }
     assert scores.keys() == expected.keys()

@@ -1,7 +1,6 @@
 """One pass over held-out data, scored under each prior."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch.utils.data import DistributedSampler
 
 from rs_lightning.heads import Head
 from rs_lightning.metrics import ClassMetrics, counted_samples
+from rs_lightning.tensors import sent
 
 
 class Evaluation:
@@ -18,23 +18,21 @@ class Evaluation:
     This is no submodule, so DDP, FSDP and weight averaging leave its counts alone.
     """
 
-    def __init__(self, head: Head, classes: Sequence[str], ignore_index: int) -> None:
+    def __init__(self, head: Head, classes: Sequence[str], ignore_index: int, confusion: bool = True) -> None:
         self.head = head
         self.rows = 0
         self.ignore_index = ignore_index
-        priors = ["trained"]
-        with suppress(ValueError):
-            head.for_prior(head.prior.new_zeros(1, len(classes)), "uniform")
-            priors.append("uniform")
-        device = head.prior.device
-        self.metrics = {prior: ClassMetrics(classes, ignore_index=ignore_index).to(device) for prior in priors}
+        self.metrics = {
+            prior: ClassMetrics(classes, ignore_index=ignore_index, confusion=confusion).to(head.prior.device)
+            for prior in scored_priors(head)
+        }
 
     def update(self, logits: Tensor, target: Tensor, real: Tensor | None = None) -> None:
         """Score a backbone's logits. `real` is False for the rows that a sampler added as padding."""
         self.rows += len(target)
         mask = counted_samples(logits, target, self.ignore_index)
         if real is not None:
-            mask = mask & real.to(mask.device).view(-1, *[1] * (mask.ndim - 1))
+            mask = mask & sent(real, mask.device).view(-1, *[1] * (mask.ndim - 1))
         for prior, metrics in self.metrics.items():
             metrics.update(self.head.under_prior(logits, prior), target, mask)
 
@@ -43,6 +41,14 @@ class Evaluation:
 
     def scalars(self) -> dict[str, float]:
         return {f"{prior}/{k}": v for prior, metrics in self.metrics.items() for k, v in metrics.scalars().items()}
+
+
+def scored_priors(head: Head) -> list[str]:
+    try:
+        head.for_prior(head.prior.new_zeros(1, len(head.prior)), "uniform")
+    except ValueError:
+        return ["trained"]
+    return ["trained", "uniform"]
 
 
 def not_padding(loader: Any, start: int, count: int) -> Tensor | None:

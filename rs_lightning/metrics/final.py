@@ -1,0 +1,108 @@
+"""A trained model's scores under one prior, as result.json holds them."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rs_lightning.intervals import rate_interval
+from rs_lightning.metrics.ranking import (
+    Curve,
+    Ranking,
+    add_to_histogram,
+    empty_histogram,
+    histogram_curves,
+    ranking_scores,
+)
+from rs_lightning.metrics.samples import Samples, as_samples, check_labels
+from rs_lightning.metrics.tallies import add_tallies, empty_tallies, tallied_scores
+from rs_lightning.vocabulary import MOST_DENSE_CLASSES
+
+_LOGITS_AT_ONCE = 1_000_000
+_SHOTS = {"many": (101, math.inf), "medium": (20, 100), "few": (0, 19)}  # training examples per class
+
+
+def final_scores(
+    logits: Tensor, labels: Tensor, train_counts: Sequence[int] | None = None, *, predicted: Tensor | None = None
+) -> dict[str, Any]:
+    """The JSON values for (N, K) logits, which are already under the prior, and class indices, -100 where unknown.
+
+    `predicted` holds the decided classes, if they are not the likeliest. Without `train_counts` the recalls by shots
+    are null, and the labels say which of two classes is the rarer.
+    """
+    scorer, rows = Scorer(logits.shape[1]), max(1, _LOGITS_AT_ONCE // logits.shape[1])
+    samples = as_samples(logits.cpu(), labels.cpu(), scorer.classes, -100)
+    blocks = [Samples(*block) for block in zip(*(values.split(rows) for values in samples[:3]), strict=True)]
+    for index, block in enumerate(blocks):
+        scorer.first_pass(block, None if predicted is None else predicted[index * rows :][:rows].cpu())
+    for block in blocks:
+        scorer.second_pass(block)
+    scores = scorer.scores(train_counts)
+    return with_dense_confusion(scores) if scorer.classes <= MOST_DENSE_CLASSES else scores
+
+
+class Scorer:
+    """Takes all the samples twice, on the CPU, and never holds N × K or K × K numbers.
+
+    `binned` is for more samples than can be kept, such as pixels: one pass, and curves from a histogram.
+    """
+
+    def __init__(self, classes: int, *, binned: bool = False) -> None:
+        self.classes = classes
+        self.tallies = empty_tallies(classes)
+        self._cells: Counter[int] = Counter()  # of the confusion matrix, by their flat index
+        self._ranking = Ranking(classes)
+        self._histogram = empty_histogram(classes) if binned else None
+
+    def first_pass(self, samples: Samples, predicted: Tensor | None = None) -> None:
+        logits, labels, counted, _ = samples
+        check_labels(labels, self.classes)
+        predicted = logits.argmax(1) if predicted is None else predicted
+        add_tallies(self.tallies, samples, predicted)
+        cells, counts = (labels * self.classes + predicted)[counted].unique(return_counts=True)
+        self._cells.update(dict(zip(cells.tolist(), counts.tolist(), strict=True)))
+        if self._histogram is None:
+            self._ranking.add_positives(logits[counted], labels[counted])
+        else:
+            add_to_histogram(self._histogram, logits, labels.masked_fill(~counted, -1))
+
+    def second_pass(self, samples: Samples) -> None:
+        self._ranking.add_negatives(samples.logits[samples.counted], samples.labels[samples.counted])
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        return self._ranking.curves() if self._histogram is None else histogram_curves(self._histogram)
+
+    def scores(self, train_counts: Sequence[int] | None) -> dict[str, Any]:
+        """With the confusion matrix as `confusion_cells`: a true class, a predicted one and a count for each."""
+        support, predicted, correct = self.tallies["per_class"].numpy()
+        scores: dict[str, Any] = tallied_scores(self.tallies)
+        scores |= ranking_scores(self.curves, train_counts or support.tolist())
+        scores["precision_interval"] = np.column_stack(rate_interval(correct, predicted))
+        scores["recall_interval"] = np.column_stack(rate_interval(correct, support))
+        counts = torch.tensor(train_counts or [math.nan] * self.classes)
+        for name, (least, most) in _SHOTS.items():
+            scores[f"{name}_shot_recall"] = scores["recall"][(counts >= least) & (counts <= most)].nanmean()
+        cells = [[*divmod(cell, self.classes), count] for cell, count in sorted(self._cells.items())]
+        return {name: _json_value(value.tolist()) for name, value in scores.items()} | {"confusion_cells": cells}
+
+
+def with_dense_confusion(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """`confusion` in place of `confusion_cells`."""
+    dense = dict(scores)
+    dense["confusion"] = [[0] * len(scores["support"]) for _ in scores["support"]]
+    for label, predicted, count in dense.pop("confusion_cells"):
+        dense["confusion"][label][predicted] = count
+    return dense
+
+
+def _json_value(value: Any) -> Any:
+    """JSON has no NaN, so an undefined rate is null."""
+    if isinstance(value, list):
+        return [_json_value(item) for item in value]
+    return None if math.isnan(value) else value

@@ -1,0 +1,49 @@
+"""Logits and labels of any shape that `cross_entropy` takes, as rows."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rs_lightning.errors import InputError
+
+
+class Samples(NamedTuple):
+    """Rows that do not count are marked and not removed, since removing them would wait for the device."""
+
+    logits: Tensor  # (N, K)
+    labels: Tensor  # a soft label's likeliest class; 0 where the row does not count
+    counted: Tensor
+    soft: Tensor | None = None
+
+
+def counted_samples(logits: Tensor, target: Tensor, ignore_index: int) -> Tensor:
+    """The mask of samples with a label. A soft label of all zeros is no label."""
+    soft = target.is_floating_point()
+    if target.shape != (logits.shape if soft else logits.shape[:1] + logits.shape[2:]):
+        raise InputError(
+            f"Labels of type {target.dtype} and shape {tuple(target.shape)} do not fit logits of shape "
+            f"{tuple(logits.shape)}. Give integer class indices without the class dimension, or probabilities with it."
+        )
+    return target.sum(1) > 0 if soft else target != ignore_index
+
+
+def as_samples(logits: Tensor, target: Tensor, classes: int, ignore_index: int, mask: Tensor | None = None) -> Samples:
+    if logits.ndim < 2 or logits.shape[1] != classes:
+        raise InputError(f"Expected logits of shape (N, {classes}, ...), got {tuple(logits.shape)}.")
+    counted = counted_samples(logits, target, ignore_index)
+    if mask is not None and (mask.dtype != torch.bool or mask.shape != counted.shape):
+        raise InputError(
+            f"mask must be boolean, of shape {tuple(counted.shape)}. Got {mask.dtype}, {tuple(mask.shape)}."
+        )
+    counted = (counted if mask is None else counted & mask).reshape(-1)
+    soft = target.movedim(1, -1).reshape(-1, classes) if target.is_floating_point() else None
+    labels = target.reshape(-1).long() if soft is None else soft.argmax(1)
+    return Samples(logits.detach().movedim(1, -1).reshape(-1, classes), labels * counted, counted, soft)
+
+
+def check_labels(labels: Tensor, classes: int) -> None:
+    if (outside := labels[(labels < 0) | (labels >= classes)]).numel():
+        raise InputError(
+            f"Labels must run from 0 to {classes - 1}, got {int(outside[0])}. To skip it, pass it as ignore_index."
+        )

@@ -1,0 +1,77 @@
+"""The scores that follow from sums over samples, which add up over batches and ranks."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from rs_lightning.metrics.samples import Samples
+
+_CONFIDENCE_BINS = 15
+_LARGEST_NLL = 100.0  # a class with no share has probability 0, and one example of it would hide all the others
+# Sums are kept in fixed point: integers survive a cast of the model to half precision, and add in any order.
+_UNIT = 2**24
+
+Tallies = Mapping[str, Tensor]
+
+
+def empty_tallies(classes: int) -> dict[str, Tensor]:
+    shapes = {
+        "per_class": (3, classes),  # rows that are of the class, are predicted as it, and both
+        "per_confidence": (3, _CONFIDENCE_BINS),  # rows, those whose likeliest class is right, and their confidence
+        "nll": (),
+        "invalid": (),
+    }
+    return {name: torch.zeros(shape, dtype=torch.long) for name, shape in shapes.items()}
+
+
+def add_tallies(tallies: Tallies, samples: Samples, predicted: Tensor) -> None:
+    """In place, in float32, and without waiting for the device."""
+    logits, labels, counted, soft = samples
+    ones, log_probabilities = counted.long(), logits.float().log_softmax(1)
+    support, predictions, correct = tallies["per_class"]
+    support.index_add_(0, labels, ones)
+    predictions.index_add_(0, predicted, ones)
+    correct.index_add_(0, labels, ones * (predicted == labels))
+
+    if soft is None:
+        nll = -log_probabilities.gather(1, labels[:, None])[:, 0].clamp_min(-_LARGEST_NLL)
+    else:
+        nll = -(log_probabilities.clamp_min(-_LARGEST_NLL) * soft).sum(1)
+    tallies["nll"].add_((_fixed_point(nll) * ones).sum())
+
+    log_confidence, likeliest = log_probabilities.max(1)
+    confidence = log_confidence.exp().nan_to_num(0.0)
+    bins = (confidence * _CONFIDENCE_BINS).long().clamp_max(_CONFIDENCE_BINS - 1)
+    amounts = torch.stack([ones, (likeliest == labels).long(), _fixed_point(confidence)])
+    tallies["per_confidence"].index_add_(1, bins, amounts * ones)
+    tallies["invalid"].add_((log_confidence.isnan() & counted).sum())
+
+
+def tallied_scores(tallies: Tallies) -> dict[str, Tensor]:
+    """From tallies on the CPU."""
+    support, predicted, correct = tallies["per_class"].double()
+    _, right, confidence = tallies["per_confidence"]
+    recall, f1 = correct / support, 2 * correct / (support + predicted)
+    units = support.sum() * _UNIT * (torch.nan if tallies["invalid"] else 1)
+    return {
+        "accuracy": correct.sum() / support.sum(),
+        "balanced_accuracy": recall[support > 0].mean(),
+        "macro_f1": f1[support > 0].mean(),
+        "nll": tallies["nll"] / units,
+        "calibration_error": (confidence - right * _UNIT).abs().sum() / units,
+        "precision": correct / predicted,
+        "recall": recall,
+        "f1": f1,
+        "support": support.long(),
+    }
+
+
+def reliability(tallies: Tallies) -> tuple[Tensor, Tensor, Tensor]:
+    """For each bin of confidence that has rows: their mean confidence, how many are right, and how many there are."""
+    rows, right, confidence = tallies["per_confidence"][:, tallies["per_confidence"][0] > 0]
+    return confidence.double() / (rows * _UNIT), right, rows
+
+
+def _fixed_point(values: Tensor) -> Tensor:
+    return (values.float().nan_to_num(0.0) * _UNIT).round().long()

@@ -59,7 +59,7 @@ def estimated(inference: Inference, chunks: Chunks, folder: Path) -> Iterator[tu
 def write_predictions(path: Path, chunks: Decided, classes: Sequence[str], likeliest: int | None = None) -> int:
     """Parquet, TSV or CSV by the path's suffix. Returns the number of rows.
 
-    With `likeliest`, that many pairs of columns `class_1`, `p_1` and so on stand in for a `p_` column per class.
+    With `likeliest`, that many pairs of columns `top1`, `top1_p` and so on stand in for a `p_` column per class.
     """
     delimiter = {".parquet": None, ".tsv": "\t"}.get(path.suffix.lower(), ",")
 
@@ -95,7 +95,7 @@ def _probabilities(values: Tensor, classes: Sequence[str], cells: pa.Array, like
         return {f"p_{name}": pa.array(row) for name, row in zip(classes, values.T.contiguous().numpy(), strict=True)}
     columns = {}
     for rank, (chances, codes) in enumerate(zip(*(part.T.numpy() for part in values.topk(likeliest)), strict=True), 1):
-        columns |= {f"class_{rank}": cells.take(codes), f"p_{rank}": pa.array(chances)}
+        columns |= {f"top{rank}": cells.take(codes), f"top{rank}_p": pa.array(chances)}
     return columns
 
 

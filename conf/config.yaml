@@ -21,6 +21,9 @@ epochs: 20
 lr: 0.003
 label_smoothing: 0.0
 monitor: val/uniform/balanced_accuracy # chooses the tested checkpoint; null tests the last
+patience: null # stop after this many validations without a better monitor
+objective: null # the validation metric that a search optimises; null is the monitor
+continue_from: null # a finished run, whose model this one trains further
 plots: true
 
 # The responsible head's options. A head's file lists those that it `ignores`, so one sweep can cover all heads.

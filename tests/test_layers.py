@@ -11,7 +11,10 @@ PACKAGE = Path(__file__).parents[1] / "rs_lightning"
 # From the bottom: a layer's modules, and the libraries that it adds to those of the layers below.
 LAYERS = [
     ("__init__ errors extras files targets vocabulary", ""),
-    ("figures intervals metrics mix ranks score_tables tensors terminal", "torch numpy torchmetrics scipy matplotlib rich"),
+    (
+        "figures intervals metrics mix ranks score_tables tensors terminal",
+        "torch numpy torchmetrics scipy matplotlib rich",
+    ),
     ("solver", ""),
     ("heads", ""),
     ("shift", ""),
@@ -23,7 +26,7 @@ LAYERS = [
     ("training", "lightning"),
     ("prediction", "safetensors onnx onnxruntime onnxscript"),
     ("runs", "wandb"),
-    ("launch", ""),
+    ("launch", "joblib"),
     ("commands", "hydra omegaconf"),
 ]
 

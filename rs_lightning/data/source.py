@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rs_lightning.data.encoders.base import Encoded, Encoder
 
-TRAIN, VAL, TEST = 0, 1, 2
+LEFT_OUT, TRAIN, VAL, TEST = -1, 0, 1, 2
 
 
 @dataclass

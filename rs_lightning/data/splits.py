@@ -1,16 +1,22 @@
 """From a source to training, validation and test splits with the wanted class mixes."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from rs_lightning.data.boundaries import by_time, by_units, forward_fold, need_units, one_period_each
+from rs_lightning.data.dealing import deal_folds
+from rs_lightning.data.leaks import warn_of_copies, warn_of_units
 from rs_lightning.data.profiles import Profile, most_that_fit, relative_sizes, summing_to
-from rs_lightning.data.source import TEST, TRAIN, VAL, Data, Source, Split
+from rs_lightning.data.source import LEFT_OUT, TEST, TRAIN, VAL, Data, Source, Split
 from rs_lightning.errors import InputError, suggestion
 
 _TOO_FEW_TO_SHARE = 2
+_MOST_CLASSES = 100_000
+_MOST_REPEATS, _ALWAYS_ALLOWED = 100, 10**6  # a size may ask for so many times a split's examples, or this many
 
 
 @dataclass
@@ -26,18 +32,30 @@ class SplitPlan:
     val_size: int | None = None
     test_size: int | None = None
     keep_classes: Sequence[str | int] | None = None
+    folds: int | None = None
+    fold: int | None = None
+    batches: str = "shuffled"
 
 
 def split_source(source: Source, plan: SplitPlan, imbalance: float | None, seed: int) -> Data:
     """Each split has a random stream of its own, so the test set is the same for every training mix."""
     if plan.keep_classes is not None:
         source = _keep(source, [str(name) for name in plan.keep_classes])
+    _check(source, plan)
     streams = np.random.default_rng(seed).spawn(4)
     parts = _hold_out(source, plan, streams[3])
     pools = [_by_class(source, parts == part) for part in (TRAIN, VAL, TEST)]
     available = [np.array([len(members) for members in pool]) for pool in pools]
     if not available[TEST].any():
         raise InputError("No example is left for testing. Supply more data, or a test set of your own.")
+    if not available[TRAIN].any():
+        raise InputError("No example is left for training. Supply more data, or hold less of it out.")
+    sizes = {"train_size": plan.train_size, "val_size": plan.val_size, "test_size": plan.test_size}
+    for (name, size), found in zip(sizes.items(), available, strict=True):
+        if (size or 0) > (most := max(_MOST_REPEATS * found.sum(), _ALWAYS_ALLOWED)):
+            raise InputError(
+                f"data.{name}={size} would repeat {found.sum():,} examples. The limit is {most:,}: lower it."
+            )
 
     mix = relative_sizes(plan.profile, imbalance, available[TRAIN])
     test_mix = relative_sizes(plan.test_profile, plan.test_imbalance, available[TEST])
@@ -60,37 +78,88 @@ def split_source(source: Source, plan: SplitPlan, imbalance: float | None, seed:
         )
         for indices in chosen
     )
-    return Data(source.classes, train, val, test, encoder)
+    data = Data(source.classes, train, val, test, encoder)
+    warn_of_copies(data)
+    if source.units is None and source.times is None:
+        warn_of_units(source, chosen[TRAIN], chosen[TEST], batched_by_group=plan.batches == "group")
+    elif plan.val_fraction and plan.val_size != 0:
+        _warn_of_unvalidated(source.classes, counts)
+    return data
+
+
+def _check(source: Source, plan: SplitPlan) -> None:
+    if len(source.classes) > _MOST_CLASSES:
+        raise InputError(
+            f"The data has {len(source.classes):,} classes, and the limit is {_MOST_CLASSES:,}. Check the labels, or "
+            "merge rare classes."
+        )
+    if plan.folds and ((source.parts == TEST).any() or (source.times is not None and (source.parts == VAL).any())):
+        raise InputError(
+            "With data.folds each fold is the test set in turn, and this data brings its own held-out rows. Give all "
+            "the rows as one set, or leave data.folds out."
+        )
+
+
+def _warn_of_unvalidated(classes: list[str], counts: list[np.ndarray]) -> None:
+    """A run itself names the classes that training or the test lacks."""
+    if (missing := np.flatnonzero((counts[VAL] == 0) & (counts[TRAIN] > 0))).size:
+        listed = ", ".join(repr(classes[k]) for k in missing[:8]) + ", ..." * (len(missing) > 8)
+        warnings.warn(
+            f"The validation split has no example of {len(missing):,} class(es), so the checkpoint and the "
+            f"calibration are chosen without them: {listed}. A larger data.val_fraction may reach them.",
+            stacklevel=2,
+        )
 
 
 def _keep(source: Source, names: list[str]) -> Source:
+    wanted, known = set(names), set(source.classes)
     for name in names:
-        if name not in source.classes:
+        if name not in known:
             raise InputError(f"data.keep_classes names {name!r}, which is no class.{suggestion(name, source.classes)}")
-    kept = [name for name in source.classes if name in names]
+    kept = [name for name in source.classes if name in wanted]
     if len(kept) < 2:
         raise InputError(f"data.keep_classes must name two classes or more, got {names}.")
-    codes = np.array([kept.index(name) if name in kept else -1 for name in source.classes])
+    is_kept = np.array([name in wanted for name in source.classes])
+    codes = np.where(is_kept, is_kept.cumsum() - 1, -1)
     return replace(source, classes=kept, labels=codes[source.labels])
 
 
 def _by_class(source: Source, selected: np.ndarray) -> list[np.ndarray]:
-    indices = np.flatnonzero(selected & (source.labels >= 0))
+    indices = np.flatnonzero(selected)
     labels = source.labels[indices]
     ends = np.bincount(labels, minlength=len(source.classes)).cumsum()
     return np.split(indices[np.argsort(labels, kind="stable")], ends[:-1])
 
 
 def _hold_out(source: Source, plan: SplitPlan, stream: np.random.Generator) -> np.ndarray:
+    """Each row's split. One that the user supplied is not drawn."""
+    parts = np.where(source.labels >= 0, source.parts, LEFT_OUT)
+    fractions = {TEST: plan.test_fraction, VAL: plan.val_fraction}
+    wanted = {part: share for part, share in fractions.items() if share > 0 and not (source.parts == part).any()}
+    if source.times is not None:
+        if plan.folds:
+            parts = forward_fold(source, parts, plan.folds, plan.fold or 0, plan.val_fraction)
+        else:
+            parts = by_time(source, parts, wanted)
+        return parts if source.units is None else one_period_each(source, parts, stream)
+    if plan.folds:
+        pool = np.flatnonzero(parts == TRAIN)
+        if (units := None if source.units is None else source.units[pool]) is not None:
+            need_units(units, plan.folds)
+        folds = deal_folds(source.labels[pool], units, plan.folds, int(stream.integers(2**32)))
+        parts[pool[folds == plan.fold]] = TEST
+        wanted = {VAL: wanted[VAL] / (1 - 1 / plan.folds)} if VAL in wanted else {}
+    return (_by_rows if source.units is None else by_units)(source, parts, wanted, stream)
+
+
+def _by_rows(source: Source, parts: np.ndarray, wanted: Mapping[int, float], stream: np.random.Generator) -> np.ndarray:
     """Stratify by hand: scikit-learn refuses a class of one, and can leave a small class out of a split."""
-    parts = source.parts.copy()
-    wanted = [(TEST, plan.test_fraction), (VAL, plan.val_fraction)]
-    wanted = [(part, fraction) for part, fraction in wanted if fraction > 0 and not (source.parts == part).any()]
-    for members in _by_class(source, source.parts == TRAIN):
+    parts = parts.copy()
+    for members in _by_class(source, parts == TRAIN):
         if len(members) <= _TOO_FEW_TO_SHARE:
             continue
         rest = stream.permutation(members)
-        for part, fraction in wanted:
+        for part, fraction in wanted.items():
             count = min(max(1, round(fraction * len(members))), len(rest) - 1)
             parts[rest[:count]], rest = part, rest[count:]
     return parts

@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sheet", metavar="NAME", help="the workbook's sheet, if several have the columns")
     add("--decimal", choices=["point", "comma"], help="the table's decimal mark, if its numbers leave that open")
     add("--encoding", metavar="NAME", help="a text file's encoding, such as cp1251 or shift_jis")
+    add("--root", metavar="FOLDER", help="where a table's image paths start (default: the table's folder)")
     add("--array", metavar="NAME", help="the array of a .npz file (default: x_test, test_images, x or images)")
     add("--onnx", metavar="FILE", type=path, help="export the model under --prior; needs no INPUT")
     add("--device", default="cpu", help="such as cuda or cuda:1 (default: %(default)s)")

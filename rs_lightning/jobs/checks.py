@@ -49,7 +49,7 @@ _RULES: dict[str, Rule] = {
     "lr": (lambda v: _number(v) and v > 0, "a number above 0"),
     "label_smoothing": _FRACTION,
     "monitor": _optional((lambda v: str(v).startswith("val"), "a validation metric such as val/trained/nll")),
-    "patience": _optional(_whole(1)),
+    "patience": _optional(_whole(1, 10**6)),
     "objective": _optional((lambda v: str(v).startswith("val/"), "a validation metric such as val/trained/nll")),
     "continue_from": _optional((lambda v: isinstance(v, str), "a finished run's directory")),
     "plots": _FLAG,

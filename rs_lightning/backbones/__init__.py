@@ -7,6 +7,7 @@ from rs_lightning.backbones.linear import Linear
 from rs_lightning.backbones.pretrained import Timm, Torchvision
 from rs_lightning.backbones.resnet import ResNet32
 from rs_lightning.backbones.small import CNN, MLP
+from rs_lightning.backbones.tabular import Tabular
 from rs_lightning.backbones.transfer import Retrained
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Linear",
     "ResNet32",
     "Retrained",
+    "Tabular",
     "Timm",
     "Torchvision",
 ]

@@ -30,6 +30,7 @@ def _optional(rule: Rule) -> Rule:
     return lambda v: v is None or rule[0](v), f"{rule[1]}, or null"
 
 
+_WITHOUT_COLUMNS = ("folder", "gmm", "mnist", "fashion_mnist", "cifar10", "cifar100")
 _MOST_EXAMPLES = 10**8
 _SEED = _whole(0, 2**64 - 1)
 _FLAG: Rule = (lambda v: isinstance(v, bool), "true or false")
@@ -58,7 +59,7 @@ _RULES: dict[str, Rule] = {
     "head.gradient": _optional(_FLAG),
     "head.ignores": (lambda v: isinstance(v, list), "a list of settings such as [C,memory]"),
     "head.init": _one_of("counts", "uniform"),
-    "data.val_fraction": _FRACTION,
+    "data.val_fraction": _optional(_FRACTION),
     "data.test_fraction": _FRACTION,
     "data.profile": _PROFILE,
     "data.test_profile": _PROFILE,
@@ -100,8 +101,14 @@ def check_config(config: Mapping[str, Any]) -> None:
             "Cross-validation needs data.folds, and a data.fold from 0 to one below it. To run all five of five: "
             "rs-train -m data.folds=5 data.fold=0,1,2,3,4"
         )
-    if flat.get("data.val_fraction", 0) + (1 / folds if folds else flat.get("data.test_fraction", 0)) >= 1:
+    if (flat.get("data.val_fraction") or 0) + (1 / folds if folds else flat.get("data.test_fraction", 0)) >= 1:
         raise InputError("data.val_fraction and the test set leave nothing to train on. Lower either share.")
+    for key in ("data.split_by", "data.split_time"):
+        if flat.get(key) is not None and flat.get("data") in _WITHOUT_COLUMNS:
+            raise InputError(
+                f"data={flat['data']} has no columns, so {key} cannot apply. It works with data=table, text and "
+                "arrays, and with data=image_table, which lists image files in a table."
+            )
     if flat.get("trainer.limit_test_batches") == 0:
         raise InputError("A run ends with a test, so trainer.limit_test_batches cannot be 0. Use 1 for a quick one.")
     if flat.get("data") == "gmm" and None in (flat.get(f"data.{split}_size") for split in ("train", "val", "test")):

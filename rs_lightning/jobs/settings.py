@@ -16,6 +16,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 _COSMETIC = {
     "plots",
+    "recipes",
     "objective",
     "head.ignores",
     "data.workers",

@@ -10,6 +10,7 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor, nn
 
 from rs_lightning.backbones.kernel import Kernel
+from rs_lightning.backbones.tabular import Tabular
 from rs_lightning.backbones.transfer import Transfer
 from rs_lightning.data.source import Data
 from rs_lightning.errors import InputError
@@ -23,8 +24,10 @@ from rs_lightning.targets import build, completed, locate, parameters
 from rs_lightning.training.batch_forms import backbone_logits
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.data_module import DataModule
+from rs_lightning.training.ensemble import EnsembleClassifier
 
 _SHARED_HEAD_KEYS = ("memory", "persist", "init", "gradient", "ignores")
+_QUANTILE_SAMPLE = 10_000
 
 
 @dataclass
@@ -84,18 +87,22 @@ def _backbone(config: Mapping[str, Any], examples: Examples) -> tuple[Any, dict[
         num_classes=len(examples.classes),
         input_shape=shape,
         in_features=math.prod(shape) if shape else None,
+        numbers=getattr(examples.encoder, "numbers", None),
     )
     torch.manual_seed(config["seed"])  # every head starts from the same weights
     backbone = build(arguments)
     if isinstance(backbone, Kernel):
         choose_landmarks(backbone, examples.data, config["seed"])
+    if isinstance(backbone, Tabular) and (data := examples.data):
+        rows = torch.randperm(len(data.train))[:_QUANTILE_SAMPLE]
+        backbone.fit_inputs(data.encoder.scale(data.train.inputs[rows]), len(data.train))
     return backbone, arguments
 
 
 def _classifier(
     config: Mapping[str, Any], whole: SavedModel, backbone: nn.Module, backbone_config: dict[str, Any], scheduler: Any
 ) -> Classifier:
-    model = Classifier(
+    model = (EnsembleClassifier if isinstance(backbone, Tabular) else Classifier)(
         backbone,
         whole.head,
         classes=whole.classes,

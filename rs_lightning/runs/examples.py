@@ -15,6 +15,7 @@ from rs_lightning.errors import InputError
 from rs_lightning.jobs.cluster import rank_count
 from rs_lightning.jobs.settings import Job
 from rs_lightning.runs.groups import target_config
+from rs_lightning.runs.out_of_fold import fold_count, with_folds
 from rs_lightning.runs.own_data import survey
 from rs_lightning.runs.preparing import Trained, load_trained
 from rs_lightning.runs.trainer import make_trainer
@@ -65,12 +66,17 @@ def load_examples(job: Job) -> Examples:
 
 
 def split_examples(source: Source, config: Mapping[str, Any]) -> Examples:
-    plan = SplitPlan(**{key: config["data"][key] for key in _PLAN_KEYS if key in config["data"]})
+    plan = SplitPlan(**{key: config["data"][key] for key in _PLAN_KEYS if config["data"].get(key) is not None})
+    if folds := fold_count(source, config):
+        plan.val_fraction = 0
     trained = load_trained(config, len({str(name) for name in plan.keep_classes or source.classes}))
     if trained and trained.fit_encoder:
         source = replace(source, fit_encoder=trained.fit_encoder)
     data = split_source(source, plan, config["imbalance"], config["data_seed"])
     splits = {"train": data.train, "val": data.val, "test": data.test}
+    if folds:
+        data = with_folds(data, folds, config["data_seed"])
+        del splits["val"]
     counts = {name: split.labels.bincount(minlength=len(data.classes)).tolist() for name, split in splits.items()}
     sample = data.encoder.scale(data.train.inputs[torch.tensor([0, len(data.train) - 1])])
     return Examples(data.classes, counts, sample, trained, data=data)

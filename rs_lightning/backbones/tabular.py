@@ -1,0 +1,117 @@
+"""A network for tables, after Gorishniy et al. (2022), TabM and RealMLP."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from rs_lightning.errors import InputError
+
+_BINS, _EMBEDDING = 24, 4
+_SOFT_LIMIT = 3.0  # standard deviations
+_GATE_SPEED = 5.0  # the gates learn this much faster than the weights
+_GATE_COST, _WEIGHT_COST = 3e-3, 5e-5  # at _TYPICAL_ROWS
+_TYPICAL_ROWS = 4000
+_MEMBERS, _MOST_CLASSES_FOR_MEMBERS = 5, 200
+
+
+def member_count(members: int | None, num_classes: int) -> int:
+    if members is None:
+        return _MEMBERS if num_classes <= _MOST_CLASSES_FOR_MEMBERS else 1
+    if type(members) is not int or not 1 <= members <= 100:
+        raise InputError(f"backbone.members must be a whole number from 1 to 100, or null, got {members!r}.")
+    return members
+
+
+class Tabular(nn.Module):
+    """Several small networks that run as one batched model, and whose logits are averaged.
+
+    Each of the first `numbers` inputs (by default, all) is also embedded piecewise-linearly between its quantiles,
+    so that thresholds are easy to find. Each input has a gate, which a penalty closes unless the input is useful.
+
+    >>> rows = torch.randn(100, 8)
+    >>> network = Tabular([8], 3)
+    >>> network.fit_inputs(rows, len(rows))
+    >>> network(rows).shape
+    torch.Size([100, 3])
+    """
+
+    edges: Tensor
+    centres: Tensor
+    strength: Tensor
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_classes: int,
+        *,
+        numbers: int | None = None,
+        hidden: Sequence[int] = (128, 128),
+        dropout: float = 0.4,
+        members: int | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(hidden, Sequence) or not all(isinstance(width, int) and width > 0 for width in hidden):
+            raise InputError(f"backbone.hidden must be a list of layer widths such as [128,128], got {hidden!r}.")
+        inputs = math.prod(input_shape)
+        self.numbers = inputs if numbers is None else numbers
+        self.members = member_count(members, num_classes)
+        self.register_buffer("edges", torch.linspace(-_SOFT_LIMIT, _SOFT_LIMIT, _BINS + 1).repeat(self.numbers, 1))
+        self.register_buffer("centres", torch.full((self.numbers, _BINS, 1), 0.5))
+        self.register_buffer("strength", torch.ones(()))
+        self.embedding = nn.Parameter(torch.randn(self.numbers, self.members * _EMBEDDING, _BINS))
+        self.gates = nn.Parameter(torch.full((self.members, inputs, 1), 1 / _GATE_SPEED))
+        widths = [self.numbers * _EMBEDDING + inputs, *hidden]
+        self.weights = nn.ParameterList(
+            torch.empty(self.members, after, before).uniform_(-1, 1) / math.sqrt(before)
+            for before, after in pairwise(widths)
+        )
+        self.biases = nn.ParameterList(torch.zeros(self.members, width, 1) for width in hidden)
+        self.dropout = nn.Dropout(dropout)
+        self.last = nn.Linear(self.members * widths[-1], num_classes)  # the members' last layers, side by side
+
+    def fit_inputs(self, sample: Tensor, rows: int) -> None:
+        """Place the bins by a sample of the training inputs, and weaken the penalty as their number grows."""
+        numbers = sample.flatten(1)[:, : self.numbers].t()
+        places = torch.linspace(0, len(sample) - 1, _BINS + 1).long()
+        self.edges.copy_(numbers.sort().values[:, places])
+        self.centres.copy_(sum(self._filled(part).sum(2, keepdim=True) for part in numbers.split(256, 1)) / len(sample))
+        self.strength.fill_((_TYPICAL_ROWS / rows) ** 0.7)
+
+    def forward(self, inputs: Tensor, held_by: Tensor | None = None) -> Tensor:
+        """With `held_by`, each row gets the logits of the one member that did not train on it."""
+        if held_by is None:
+            return self.last(self._features(inputs).flatten(0, 1).t() / self.members)
+        return self.each(inputs)[held_by, torch.arange(len(inputs), device=inputs.device)]
+
+    def each(self, inputs: Tensor) -> Tensor:
+        """Every member's logits, as (members, N, K)."""
+        weights = self.last.weight.unflatten(1, (self.members, -1)).permute(1, 2, 0)
+        return torch.baddbmm(self.last.bias, self._features(inputs).mT, weights)
+
+    def penalty(self) -> Tensor:
+        squares = sum(weight.square().sum() for weight in (*self.weights, self.last.weight))
+        return (
+            self.strength * (_GATE_COST * _GATE_SPEED * self.gates.abs().sum() + _WEIGHT_COST * squares) / self.members
+        )
+
+    def _features(self, inputs: Tensor) -> Tensor:
+        """(members, width, N). With the rows last, every layer is one batched product without a transposition."""
+        values, gates = inputs.flatten(1).t(), self.gates * _GATE_SPEED
+        hidden = values * (1 + (values / _SOFT_LIMIT).square()).rsqrt() * gates
+        if self.numbers:
+            in_use = (self.edges.diff() > 0).sum(1).clamp_min(1)[:, None, None]
+            embedded = (self.embedding / in_use.sqrt()) @ (self._filled(values[: self.numbers]) - self.centres)
+            embedded = embedded.unflatten(1, (self.members, _EMBEDDING)).transpose(0, 1)
+            hidden = torch.cat([(embedded * gates[:, : self.numbers, None]).flatten(1, 2), hidden], 1)
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            hidden = torch.baddbmm(bias, weight, hidden).relu()
+            hidden = hidden * self.dropout(torch.ones_like(hidden[0]))  # one mask for all: drawing is the costly part
+        return hidden
+
+    def _filled(self, numbers: Tensor) -> Tensor:
+        """(numbers, bins, N): how much of each bin lies below the value. Tied quantiles leave empty bins at 0."""
+        widths = self.edges.diff()[..., None]
+        return ((numbers[:, None] - self.edges[:, :-1, None]) * torch.where(widths > 0, 1 / widths, 0.0)).clamp(0, 1)

@@ -50,6 +50,8 @@ data:
   batches: shuffled
   shift: 0
   flip: false
+  mixup: null # the alpha of mixup on batches of images, such as 1
+  cutmix: null # the same for CutMix; with both, each batch gets one of them
   workers: 2
 
 hydra:

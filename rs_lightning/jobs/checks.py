@@ -36,6 +36,7 @@ _SEED = _whole(0, 2**64 - 1)
 _FLAG: Rule = (lambda v: isinstance(v, bool), "true or false")
 _FRACTION: Rule = (lambda v: _number(v) and 0 <= v < 1, "a fraction from 0 to below 1")
 _RATIO: Rule = (lambda v: _number(v) and v >= 1, "the largest class's size over the smallest's: 1 or more, such as 100")
+_ALPHA = _optional((lambda v: _number(v) and v >= 0, "a Beta distribution's alpha, such as 0.2 or 1"))
 _PROFILE: Rule = (
     lambda v: v in ("exponential", "step", "benford") or (isinstance(v, list) and all(map(_number, v))),
     "exponential, step, benford, or a list of shares such as [5,2,1]",
@@ -76,6 +77,8 @@ _RULES: dict[str, Rule] = {
     "data.shift": _whole(0, 1024),
     "data.flip": _FLAG,
     "data.workers": _whole(0, 256),
+    "data.mixup": _ALPHA,
+    "data.cutmix": _ALPHA,
     "data.similar_labels": _one_of("refuse", "merge", "keep"),
     "data.compress_tails": _FLAG,
     "backbone.frozen": _FLAG,

@@ -10,6 +10,7 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor, nn
 
 from rs_lightning.backbones.kernel import Kernel
+from rs_lightning.backbones.sizes import check_network_size
 from rs_lightning.backbones.tabular import Tabular
 from rs_lightning.backbones.transfer import Transfer
 from rs_lightning.data.source import Data
@@ -65,12 +66,12 @@ def assemble(config: Mapping[str, Any], examples: Examples, whole: SavedModel, d
         assert examples.module is not None
         model = _classifier(config, whole, whole.backbone, whole.backbone_config, scheduler)
         return Assembly(model, examples.module, None)
-    loading = {key: config["data"][key] for key in LOADER_KEYS}
+    loading = {key: config["data"].get(key) for key in LOADER_KEYS}
     if as_head(whole.head).resamples:
         loading["batches"] = "balanced"
     if isinstance(whole.backbone, Transfer) and whole.backbone.frozen:
         data = as_features(examples.data, whole.backbone, device, loading["workers"])
-        loading |= {"shift": 0, "flip": False}  # features are computed once, so there is no augmenting them
+        loading |= {"shift": 0, "flip": False, "mixup": None, "cutmix": None}  # features are computed only once
         model = _classifier(config, whole, whole.backbone.last, whole.backbone.last_config(), scheduler)
     else:
         data = examples.data
@@ -89,6 +90,7 @@ def _backbone(config: Mapping[str, Any], examples: Examples) -> tuple[Any, dict[
         in_features=math.prod(shape) if shape else None,
         numbers=getattr(examples.encoder, "numbers", None),
     )
+    check_network_size(arguments)
     torch.manual_seed(config["seed"])  # every head starts from the same weights
     backbone = build(arguments)
     if isinstance(backbone, Kernel):

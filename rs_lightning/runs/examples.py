@@ -21,7 +21,7 @@ from rs_lightning.runs.preparing import Trained, load_trained
 from rs_lightning.runs.trainer import make_trainer
 from rs_lightning.targets import build, completed
 
-LOADER_KEYS = ("batches", "shift", "flip", "workers")
+LOADER_KEYS = ("batches", "shift", "flip", "mixup", "cutmix", "workers")
 _PLAN_KEYS = tuple(field.name for field in fields(SplitPlan))
 _SPLIT_KEYS = ("split_by", "split_time", "folds", "fold")
 

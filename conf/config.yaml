@@ -25,6 +25,7 @@ patience: null # stop after this many validations without a better monitor
 objective: null # the validation metric that a search optimises; null is the monitor
 continue_from: null # a finished run, whose model this one trains further
 plots: true
+confusion: null # dense; sparse lists only the cells that have examples, for very many classes
 
 # The responsible head's options. A head's file lists those that it `ignores`, so one sweep can cover all heads.
 head:

@@ -55,6 +55,7 @@ _RULES: dict[str, Rule] = {
     "objective": _optional((lambda v: str(v).startswith("val/"), "a validation metric such as val/trained/nll")),
     "continue_from": _optional((lambda v: isinstance(v, str), "a finished run's directory")),
     "plots": _FLAG,
+    "confusion": _optional(_one_of("dense", "sparse")),
     "head.memory": (lambda v: v == "auto" or (_number(v) and v >= 0), "auto, or a number of samples from 0 up"),
     "head.persist": _FLAG,
     "head.gradient": _optional(_FLAG),

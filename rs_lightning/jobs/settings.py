@@ -17,6 +17,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 _COSMETIC = {
     "plots",
     "recipes",
+    "confusion",
     "objective",
     "head.ignores",
     "data.workers",

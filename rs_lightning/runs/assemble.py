@@ -1,6 +1,7 @@
 """From a plain config and the examples to the model, with every mismatch between them found before training."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +27,9 @@ from rs_lightning.training.batch_forms import backbone_logits
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.data_module import DataModule
 from rs_lightning.training.ensemble import EnsembleClassifier
+from rs_lightning.vocabulary import MOST_DENSE_CLASSES
 
+_MANY_CLASSES = 500
 _SHARED_HEAD_KEYS = ("memory", "persist", "init", "gradient", "ignores")
 _QUANTILE_SAMPLE = 10_000
 
@@ -42,6 +45,7 @@ class Assembly:
 
 def whole_model(config: Mapping[str, Any], examples: Examples) -> SavedModel:
     """The model that will be saved, not yet trained or calibrated."""
+    _check_confusion(config, len(examples.classes))
     backbone, backbone_config = _backbone(config, examples)
     _check_backbone(backbone, examples.sample, len(examples.classes))
     counts = examples.counts["train"]
@@ -127,6 +131,15 @@ def _scheduler(config: Mapping[str, Any]) -> Any:
         if required and other.name not in {*arguments, "total_steps"}:
             raise InputError(f"{arguments['_target_']} needs {other.name}. Add +scheduler.{other.name}=...")
     return build(arguments | {"_partial_": True})
+
+
+def _check_confusion(config: Mapping[str, Any], classes: int) -> None:
+    # Two splits under two priors, at three characters a count.
+    cost = f"Dense confusion matrices of {classes:,} classes take {12 * classes**2 / 1e6:,.0f} MB of result.json"
+    if classes > MOST_DENSE_CLASSES and config.get("confusion") != "sparse":
+        raise InputError(f"{cost}, and their limit is {MOST_DENSE_CLASSES:,} classes. Add confusion=sparse.")
+    if classes > _MANY_CLASSES and config.get("confusion") is None:
+        warnings.warn(f"{cost}. With confusion=sparse, only the cells that have examples are kept.", stacklevel=2)
 
 
 def _check_backbone(backbone: Any, example: Any, classes: int) -> None:

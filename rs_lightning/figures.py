@@ -6,6 +6,8 @@ from matplotlib.figure import Figure
 
 from rs_lightning.files import replacing
 
+PRIOR_COLOURS = {"trained": "#0072B2", "uniform": "#E69F00"}
+
 _LONGEST_LABEL = 24
 
 

@@ -1,8 +1,8 @@
-"""The final evaluation, and the content of result.json."""
+"""The final evaluation of a split."""
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -14,72 +14,96 @@ from torch import Tensor
 
 from rs_lightning.errors import InputError
 from rs_lightning.heads.foreign import as_head
+from rs_lightning.metrics.final import Scorer
+from rs_lightning.metrics.samples import Samples, as_samples
 from rs_lightning.runs.own_data import delivered
 from rs_lightning.tensors import exact_kernels
 from rs_lightning.training.batch_forms import each_loader
 from rs_lightning.training.classifier import Classifier
-from rs_lightning.training.evaluation import Evaluation
+from rs_lightning.training.evaluation import scored_priors
 
-_MOST_LOGITS_KEPT = 50_000_000
-_SHOTS = {"many": (101, math.inf), "medium": (20, 100), "few": (0, 19)}  # training examples per class
+_MOST_LOGITS_KEPT = 64_000_000
+
+
+class Outputs:
+    """A model's outputs on a split, for several passes. Each pass runs the model again if they are too many to keep."""
+
+    def __init__(self, model: Classifier, module: LightningDataModule, stage: str, limit: float | None) -> None:
+        self.model, self.module, self.stage, self.limit = model, module, stage, limit
+        self.kept: list[tuple[Tensor, Tensor]] = []  # the first batches' backbone logits and targets, on the CPU
+        self.per_row = True  # False for pixels and the like, which have several labels to an example
+        self._all_kept = False
+
+    def under(self, priors: list[str]) -> Iterator[dict[str, Samples]]:
+        """Each batch under each prior, on the CPU."""
+        head, classes, ignored = as_head(self.model.head), len(self.model.classes), self.model.ignore_index
+        for logits, target in self.kept if self._all_kept else self._computed():
+            logits = logits.to(self.model.device)
+            with torch.no_grad():
+                adjusted = {prior: head.under_prior(logits, prior).cpu() for prior in priors}
+            yield {prior: as_samples(values, target, classes, ignored) for prior, values in adjusted.items()}
+
+    def _computed(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """One process gives every example once, in float32, as `Predictor` will."""
+        self.kept, size = [], 0
+        for batch in self._batches():
+            with torch.no_grad(), exact_kernels():
+                inputs, target = delivered(self.module, batch, self.model.device)
+                logits, target = self.model.logits(inputs).cpu(), target.cpu()
+            if not logits.amax(1).isfinite().all():
+                raise InputError("Training diverged: the model gives NaN. Lower lr, or set trainer.gradient_clip_val.")
+            size, self.per_row = size + logits.numel(), logits.ndim == 2
+            if size <= _MOST_LOGITS_KEPT and self.per_row:
+                self.kept.append((logits, target))
+            yield logits, target
+        self._all_kept = size <= _MOST_LOGITS_KEPT and self.per_row
+
+    def _batches(self) -> Iterable[Any]:
+        hook = "test_dataloader" if self.stage == "test" else "val_dataloader"
+        if not is_overridden(hook, self.module, LightningDataModule):
+            return ()
+        loaders = each_loader(getattr(self.module, hook)())
+        if len(loaders) > 1:
+            warnings.warn(f"{hook} gives {len(loaders)} loaders, and result.json scores the first alone.", stacklevel=2)
+        return _limited(loaders[0], self.limit) if loaders else ()
 
 
 @dataclass
 class HeldOut:
-    scores: dict[str, dict[str, Any]]  # per prior, as JSON values; empty without examples
+    scores: dict[str, dict[str, Any]]  # per prior, as JSON values with `confusion_cells`; empty without examples
     logits: Tensor  # the backbone's, for the first examples with one hard label each
     labels: Tensor
+    scorers: dict[str, Scorer]  # per prior
+    outputs: Outputs
 
 
-@torch.no_grad()
 def score(
     model: Classifier, module: LightningDataModule, stage: str, train_counts: list[int], limit: float | None = None
 ) -> HeldOut:
-    """One process scores every example once, in float32, as `Predictor` will. `limit` is the Trainer's."""
-    hook = "test_dataloader" if stage == "test" else "val_dataloader"
-    loaders = []
-    if is_overridden(hook, module, LightningDataModule):
+    """`limit` is the Trainer's, on the number or the share of batches."""
+    if is_overridden("test_dataloader" if stage == "test" else "val_dataloader", module, LightningDataModule):
         module.setup(stage)
-        loaders = each_loader(getattr(module, hook)())
-    if len(loaders) > 1:
-        warnings.warn(f"{hook} gives {len(loaders)} loaders, and result.json scores the first alone.", stacklevel=2)
-    evaluation = Evaluation(as_head(model.head), model.classes, model.ignore_index)
-    logits_kept, labels_kept = [torch.empty(0, len(model.classes))], [torch.empty(0, dtype=torch.long)]
-    with exact_kernels():
-        for batch in _limited(loaders[0], limit) if loaders else ():
-            inputs, target = delivered(module, batch, model.device)
-            logits = model.logits(inputs)
-            if not logits.amax(1).isfinite().all():
-                raise InputError("Training diverged: the model gives NaN. Lower lr, or set trainer.gradient_clip_val.")
-            evaluation.update(logits, target)
-            if target.ndim == 1 and evaluation.rows * len(model.classes) <= _MOST_LOGITS_KEPT:
-                counted = target != model.ignore_index
-                logits_kept.append(logits[counted].cpu())
-                labels_kept.append(target[counted].cpu())
-    if stage == "test" and not evaluation.rows:
+    outputs, priors = Outputs(model, module, stage, limit), scored_priors(as_head(model.head))
+    scorers: dict[str, Scorer] = {}
+    for batch in outputs.under(priors):
+        scorers = scorers or {prior: Scorer(len(model.classes), binned=not outputs.per_row) for prior in priors}
+        for prior, samples in batch.items():
+            scorers[prior].first_pass(samples)
+    if stage == "test" and not scorers:
         raise InputError("The test loader gave no examples. Check it, and trainer.limit_test_batches.")
-    scores = {
-        prior: {name: _plain(value) for name, value in (metrics | _by_shots(metrics["recall"], train_counts)).items()}
-        for prior, metrics in (evaluation.compute() if evaluation.rows else {}).items()
-    }
-    return HeldOut(scores, torch.cat(logits_kept), torch.cat(labels_kept))
+    for batch in outputs.under(priors) if outputs.per_row else ():
+        for prior, samples in batch.items():
+            scorers[prior].second_pass(samples)
+    hard = [(logits, target) for logits, target in outputs.kept if target.ndim == 1]
+    logits = torch.cat([torch.empty(0, len(model.classes)), *(logits for logits, _ in hard)])
+    labels = torch.cat([torch.empty(0, dtype=torch.long), *(target for _, target in hard)])
+    if not (counted := labels != model.ignore_index).all():
+        logits, labels = logits[counted], labels[counted]
+    scores = {prior: scorer.scores(train_counts) for prior, scorer in scorers.items()}
+    return HeldOut(scores, logits, labels, scorers, outputs)
 
 
 def _limited(loader: Any, limit: float | None) -> Iterable[Any]:
     if limit is None or (isinstance(limit, float) and limit == 1):
         return loader
     return islice(loader, limit if isinstance(limit, int) else math.ceil(limit * len(loader)))
-
-
-def _by_shots(recall: Tensor, train_counts: list[int]) -> dict[str, Tensor]:
-    counts, recall = torch.tensor(train_counts), recall.reshape(-1)
-    return {f"{name}_shot_recall": recall[(counts >= a) & (counts <= b)].nanmean() for name, (a, b) in _SHOTS.items()}
-
-
-def _plain(value: Tensor) -> Any:
-    """JSON has no NaN, so an undefined rate is null."""
-    if not value.is_floating_point():
-        return value.tolist()
-    if value.ndim == 0:
-        return None if value.isnan() else value.item()
-    return [None if math.isnan(rate) else rate for rate in value.tolist()]

@@ -16,6 +16,8 @@ class FileOptions:
     sheet: str | None = None
     decimal: str | None = None
     array: str | None = None
+    encoding: str | None = None
+    root: str | None = None
 
 
 @dataclass

@@ -45,6 +45,7 @@ class TextEncoder(Encoder):
     column: str
     max_length: int
     tokenizer: str
+    prefix: str = ""  # what the model expects before every text
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -61,7 +62,7 @@ class TextEncoder(Encoder):
             raise InputError(f"The model takes a list of strings, or a table with the column {self.column!r}.")
         ids = np.full((len(texts), self.max_length), PADDING, dtype=np.int32)
         for start in range(0, len(texts), 1024):
-            batch = [_as_typed(text) for text in texts[start : start + 1024]]
+            batch = [self.prefix + _as_typed(text) for text in texts[start : start + 1024]]
             for row, tokens in enumerate(self._tokenizer.encode_batch(batch), start):
                 ids[row, : len(tokens)] = tokens.ids
         return torch.from_numpy(ids)

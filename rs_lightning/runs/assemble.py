@@ -70,12 +70,13 @@ def assemble(config: Mapping[str, Any], examples: Examples, whole: SavedModel, d
         assert examples.module is not None
         model = _classifier(config, whole, whole.backbone, whole.backbone_config, scheduler)
         return Assembly(model, examples.module, None)
-    loading = {key: config["data"].get(key) for key in LOADER_KEYS}
+    loading = {key: config["data"][key] for key in LOADER_KEYS if config["data"].get(key) is not None}
     if as_head(whole.head).resamples:
         loading["batches"] = "balanced"
     if isinstance(whole.backbone, Transfer) and whole.backbone.frozen:
         data = as_features(examples.data, whole.backbone, device, loading["workers"])
-        loading |= {"shift": 0, "flip": False, "mixup": None, "cutmix": None}  # features are computed only once
+        # Features are computed once, so there is no augmenting them.
+        loading = {"batches": loading["batches"], "workers": loading["workers"], "shift": 0, "flip": False}
         model = _classifier(config, whole, whole.backbone.last, whole.backbone.last_config(), scheduler)
     else:
         data = examples.data

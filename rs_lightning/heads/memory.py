@@ -31,6 +31,11 @@ def initial_state(knows_counts: bool) -> Tensor:
     return torch.tensor([_FIRST_DISPERSION, *spans], dtype=torch.float64, device="cpu")
 
 
+def is_settled(state: Tensor) -> bool:
+    """Whether π₀ is trusted as counts are. This one reads a value, so no step calls it."""
+    return bool(state[-1] == _FULL_SPAN)
+
+
 def auto_memory(state: Tensor, prior: Tensor, count: Tensor | int) -> tuple[Tensor, Tensor]:
     """M, a scalar, and H, one per class, for a batch of `count` samples.
 
@@ -38,7 +43,7 @@ def auto_memory(state: Tensor, prior: Tensor, count: Tensor | int) -> tuple[Tens
     """
     dispersion, batches, examples = state.unbind()
     horizon = torch.addcdiv(batches * count, examples, prior)
-    memory = (_MEMORY_SCALE / (dispersion - 1).clamp_min(1e-9) + _LEAST_MEMORY) * count
+    memory = torch.add(_LEAST_MEMORY * count, count / (dispersion - 1).clamp_min(1e-9), alpha=_MEMORY_SCALE)
     return memory.minimum(horizon.max()), horizon
 
 

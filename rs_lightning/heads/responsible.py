@@ -9,10 +9,10 @@ from torch import Tensor
 
 from rs_lightning.errors import InputError
 from rs_lightning.heads.empirical import AdjustingHead
-from rs_lightning.heads.memory import auto_memory, initial_state, next_state
+from rs_lightning.heads.memory import auto_memory, initial_state, is_settled, next_state
 from rs_lightning.heads.steps import fixed_point, full_precision, steps
 from rs_lightning.mix import FLOOR, Mix
-from rs_lightning.ranks import sum_over_ranks_, world_size
+from rs_lightning.ranks import sum_over_ranks_
 
 # Private to torch. Without it, only the refusal of activation checkpointing is lost.
 _backward_pass_id = getattr(torch._C, "_current_graph_task_id", lambda: -1)
@@ -76,6 +76,10 @@ class ResponsibleHead(AdjustingHead):
         """π_C of the latest training batch."""
         return self.latest_prior
 
+    @property
+    def knows_counts(self) -> bool:
+        return is_settled(self.memory_state)
+
     def forward(self, logits: Tensor, *, mask: Tensor | None = None, target: Tensor | None = None) -> Tensor:
         if not self.training or self.iterations == 0:
             return super().forward(logits, mask=mask)
@@ -97,33 +101,30 @@ class ResponsibleHead(AdjustingHead):
 
     def _step(self, logits: Tensor, mask: Tensor | None, start: Tensor) -> Tensor:
         """Add log π_C, estimated from π₀ = `start`, and update the state."""
-        counted = None if mask is None else mask.to(logits.dtype)
-        count = _count(logits, counted)
+        count = _count(logits, mask)
         state = self.memory_state
         memory, horizon = auto_memory(state, start, count) if self.memory == "auto" else (self.memory,) * 2
         # A trace of memory keeps log π finite when a class vanishes from the batch, or all of it is masked.
         memory = memory + torch.finfo(logits.dtype).eps ** 2
-        total = count + memory
-        weight = (1 if counted is None else counted) / total
-        anchor = start * (memory / total)
+        anchor, total = start * memory, count + memory
 
         if self.iterations == math.inf:
-            output, mix, first, last = fixed_point(logits, weight, start, anchor, self.gradient)
+            output, mix, first, last = fixed_point(logits, mask, start, anchor, total, self.gradient)
         else:
-            output, mix, first, last = steps(logits, mask, weight, start, anchor, int(self.iterations), self.gradient)
+            output, mix, first, last = steps(logits, mask, start, anchor, total, int(self.iterations), self.gradient)
 
         usable = last.sum() > 0  # false for NaN, and for a wholly masked batch
         _store(self.latest_prior, mix, usable)
         if self.persist:
-            _store(self.prior, _off_boundary((last * total + start * horizon) / (count + horizon)), usable)
+            _store(self.prior, _off_boundary((last + start * horizon) / (count + horizon)), usable)
         if self.memory == "auto":
-            _store(state, next_state(state, start, count, first * total), usable)
+            _store(state, next_state(state, start, count, first), usable)
         return output
 
 
 def _store(buffer: Tensor, value: Tensor, condition: Tensor) -> None:
     """Update in place, which CUDA graphs replay, and without a branch on the host."""
-    buffer.copy_(torch.where(condition, value, buffer))
+    torch.where(condition, value.to(buffer.dtype), buffer, out=buffer)
 
 
 def _checked_copy(prior: Tensor) -> Tensor:
@@ -150,9 +151,7 @@ def _off_boundary(shares: Tensor) -> Tensor:
     return floored / floored.sum()
 
 
-def _count(logits: Tensor, counted: Tensor | None) -> Tensor | int:
+def _count(logits: Tensor, mask: Tensor | None) -> Tensor:
     """The number of counted samples on all ranks."""
-    if counted is not None:
-        return sum_over_ranks_(counted.sum())
-    count = logits.numel() // logits.shape[1]
-    return count if world_size() == 1 else sum_over_ranks_(logits.new_full((), count))
+    size = logits.numel() // logits.shape[1]
+    return sum_over_ranks_(logits.new_full((), size) if mask is None else mask.sum(dtype=logits.dtype))

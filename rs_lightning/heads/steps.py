@@ -2,10 +2,11 @@
 
 With F = softmax(logits), a step is
 
-    z = F π,    w = weight / z,    g = Fᵀ w,    π ← anchor + π ⊙ g
+    w = mask / (F π),    g = Fᵀ w,    π ← anchor + π ⊙ g
 
-where `weight` is 1/(N+M) for a counted sample and `anchor` is M π₀/(N+M). Each step is two matrix-vector
-products. Beside F, only O(C(N+K)) numbers are kept for the backward pass.
+where `anchor` is M π₀, and π ⊙ g is the sum of the responsibilities. That sum ignores the scale of π, so π is divided
+by `total`, N + M, only at the end. Each step is two matrix-vector products. Beside F, only O(C(N+K)) numbers are kept
+for the backward pass.
 
 Logits have their classes on dim 1, and `mask` is flat, or None. `steps` and `fixed_point` both give
 `logits + log π_C`, then without gradient π_C, and π ⊙ g of the first and of the last step.
@@ -24,53 +25,54 @@ from rs_lightning.solver.estimate import estimate_prior
 
 
 def steps(
-    logits: Tensor, mask: Tensor | None, weight: Any, start: Tensor, anchor: Tensor, count: int, gradient: bool
+    logits: Tensor, mask: Tensor | None, start: Tensor, anchor: Tensor, total: Any, count: int, gradient: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     if gradient:
-        return _Steps.apply(logits, mask, weight, start, anchor, count)
-    mix, first, last = _iterate(_likelihood(logits.detach(), mask), weight, start, anchor, count)[:3]
+        return _Steps.apply(logits, mask, start, anchor, total, count)
+    end, first, last, _ = _iterate(_likelihood(logits.detach(), mask), mask, start, anchor, count)
+    mix = end / total
     return add_per_class(logits, mix.log()), mix, first, last
 
 
 def _iterate(
-    likelihood: Tensor, weight: Any, start: Tensor, anchor: Tensor, count: int
-) -> tuple[Tensor, Tensor, Tensor, list[tuple[Tensor, Tensor, Tensor, Tensor]]]:
-    prior, orbit = start, []
+    likelihood: Tensor, mask: Tensor | None, start: Tensor, anchor: Tensor, count: int
+) -> tuple[Tensor, Tensor, Tensor, list[tuple[Tensor, Tensor, Tensor]]]:
+    prior, orbit, transposed = start, [], likelihood.t()
     for _ in range(count):
-        z = likelihood.mv(prior)
-        w = weight / z
-        g = sum_over_ranks_(likelihood.t().mv(w))
-        orbit.append((prior, z, w, g))
+        w = likelihood.mv(prior).reciprocal_() if mask is None else mask / likelihood.mv(prior)
+        g = sum_over_ranks_(transposed.mv(w))
+        orbit.append((prior, w, g))
         prior = anchor.addcmul(prior, g)
-    return prior, start * orbit[0][3], orbit[-1][0] * g, orbit
+    return prior, start * orbit[0][2], orbit[-1][0] * g, orbit
 
 
 class _Steps(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, mask: Tensor | None, weight: Any, start: Tensor, anchor: Tensor, count: int
+        ctx: Any, logits: Tensor, mask: Tensor | None, start: Tensor, anchor: Tensor, total: Any, count: int
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         likelihood = _likelihood(logits, mask)
-        mix, first, last, ctx.orbit = _iterate(likelihood, weight, start, anchor, count)
-        ctx.save_for_backward(likelihood, mix)
+        end, first, last, ctx.orbit = _iterate(likelihood, mask, start, anchor, count)
+        mix = end / total
+        ctx.save_for_backward(likelihood, end)
         ctx.mark_non_differentiable(mix, first, last)
         return add_per_class(logits, mix.log()), mix, first, last
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-        likelihood, mix = ctx.saved_tensors
-        left, right = [], []
+        likelihood, end = ctx.saved_tensors
+        left, right, transposed = [], [], likelihood.t()
         with full_precision(likelihood):
-            d = sum_over_ranks_(grad.sum([0, *range(2, grad.ndim)])) / mix
+            d = sum_over_ranks_(grad.sum([0, *range(2, grad.ndim)])) / end
             for step in reversed(range(len(ctx.orbit))):
-                prior, z, w, g = ctx.orbit[step]
+                prior, w, g = ctx.orbit[step]
                 h = d * prior
-                u = likelihood.mv(h).mul_(w).div_(z).neg_()
+                u = likelihood.mv(h).mul_(w).mul_(w).neg_()
                 left += [w, u]
                 right += [h, prior]
                 if step:
-                    d = sum_over_ranks_(likelihood.t().mv(u)).addcmul_(d, g)
+                    d = sum_over_ranks_(transposed.mv(u)).addcmul_(d, g)
             # The steps' gradients in F form one rank-2C product. The map ignores the scale of each row of F, so the
             # softmax's own gradient reduces to a multiplication by F.
             through_prior = _outer_sum(torch.stack(left), torch.stack(right), likelihood, grad.shape)
@@ -100,16 +102,16 @@ def _outer_sum(left: Tensor, right: Tensor, likelihood: Tensor, shape: torch.Siz
 
 @torch.compiler.disable
 def fixed_point(
-    logits: Tensor, weight: Any, start: Tensor, anchor: Tensor, gradient: bool
+    logits: Tensor, mask: Tensor | None, start: Tensor, anchor: Tensor, total: Any, gradient: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The limit of `steps`, by the solver and its implicit gradient. Every rank solves the joined batch."""
     rows = (logits if gradient else logits.detach()).movedim(1, -1).flatten(0, -2)
-    weight = weight * rows.new_ones(len(rows))
+    weight = rows.new_ones(len(rows)) if mask is None else mask.to(rows.dtype)
     rows = join_over_ranks(torch.where(weight[:, None] > 0, rows, 0.0))
     weight = join_over_ranks(weight[:, None])[:, 0]
     mix = start
     if weight.any() and rows.amax(1).isfinite().all():
-        mix = estimate_prior(rows, weights=weight / weight.max(), smoothing=anchor / weight.max()).prior
-        mix = torch.maximum(mix.to(start.dtype), anchor)
+        mix = estimate_prior(rows, weights=weight, smoothing=anchor).prior
+        mix = torch.maximum(mix.to(start.dtype).to(start.device), anchor / total)
     first, last = (weight @ (rows.detach() + prior.log()).softmax(1) for prior in (start, mix.detach()))
     return add_per_class(logits, mix.log()), mix.detach(), first, last

@@ -28,6 +28,8 @@ def as_shares(mix: Mix, classes: int | Sequence[Any], name: str = "prior") -> Te
             hint = suggestion(str(unknown[0]), map(str, known))
             raise InputError(f"{name} names {unknown[0]!r}, but the classes are like {list(known[:3])}.{hint}")
         mix = [named.get(key, 0) for key in known]
+    if isinstance(mix, Tensor) and mix.is_meta:
+        raise InputError(f'{name} was made on the meta device, so it has no values. Give a list, or add device="cpu".')
     try:
         counts = nonnegative(mix, name, len(known), "cpu").detach()
     except InputError as error:

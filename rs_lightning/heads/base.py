@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from rs_lightning.errors import InputError
+from rs_lightning.heads.unmade import Unmade
 from rs_lightning.mix import Mix, add_per_class, as_shares
 
 
@@ -28,6 +29,7 @@ class Head(nn.Module):
     _version = 1
 
     resamples = False  # whether it is to be trained on batches that draw each class equally often
+    _given_prior = False  # for pickles that lack it
 
     num_classes: int
     prior: Tensor
@@ -38,6 +40,7 @@ class Head(nn.Module):
         if not isinstance(num_classes, Integral) or num_classes < 1:
             raise InputError(f"num_classes must be a positive whole number, got {num_classes!r}.")
         self.num_classes = int(num_classes)
+        self._given_prior = prior is not None
         self._initial: dict[str, Tensor] = {}
         shares = as_shares([1.0] * num_classes if prior is None else prior, self.num_classes)
         self._add_state("prior", shares)
@@ -52,6 +55,11 @@ class Head(nn.Module):
     def training_mix(self) -> Tensor:
         """The mix that the `trained` prior stands for. A head that reweights or resamples keeps it apart."""
         return self.prior
+
+    @property
+    def knows_counts(self) -> bool:
+        """Whether it takes `training_mix` for the labels' true shares, and not for a first guess."""
+        return self._given_prior
 
     def forward(self, logits: Tensor, *, mask: Tensor | None = None, target: Tensor | None = None) -> Tensor:
         """Logits for the loss; in eval mode, under `prior`. `mask` is True for the samples that count."""
@@ -71,6 +79,8 @@ class Head(nn.Module):
             if prior != "uniform":
                 raise InputError(f'prior must be "uniform", counts or shares (such as head.prior), got {prior!r}.')
             shares = self.seen
+        elif prior is self.training_mix:  # checking it would wait for the device
+            shares = prior * self.seen
         else:
             shares = as_shares(prior, self.num_classes).to(self.seen.dtype).to(self.seen.device) * self.seen
             if not shares.any():
@@ -82,6 +92,23 @@ class Head(nn.Module):
         if not (isinstance(prior, str) and prior == "trained"):
             return self.for_prior(logits, prior)
         return self(logits) if self._assumes_training_mix() else self.for_prior(logits, self.training_mix)
+
+    @torch.no_grad()
+    def bias_for(self, prior: Mix | str) -> Tensor:
+        """(K,): add it to the last layer's bias, and the backbone alone gives logits under `prior`.
+
+        `prior` is "trained", "uniform", counts or shares. A class with no share gets -inf. The head's mode is ignored.
+
+        >>> from rs_lightning import EmpiricalHead
+        >>> EmpiricalHead(2, prior=[9, 1]).bias_for("trained").exp()
+        tensor([0.9000, 0.1000])
+        """
+        modes = {module: module.training for module in self.modules()}
+        try:
+            return self.eval().under_prior(self.prior.new_zeros(1, len(self.prior)), prior)[0]
+        finally:
+            for module, training in modes.items():
+                module.training = training
 
     def reset_parameters(self) -> None:
         """Return to the state at construction."""
@@ -101,7 +128,18 @@ class Head(nn.Module):
     def _add_state(self, name: str, value: Tensor) -> None:
         self._initial[name] = value
         dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
-        self._buffers[name] = torch.empty(value.shape, dtype=dtype).copy_(value)
+        self._fill(name, torch.empty(value.shape, dtype=dtype), value)
+
+    def _fill(self, name: str, place: Tensor, value: Tensor) -> None:
+        """Make `place` the buffer, holding `value`, or the initial value if that one is on the meta device."""
+        place = place.float() if place.element_size() < 4 else place  # small updates would vanish in half precision
+        # A buffer that a subclass has registered itself has no known start, and NaN at least shows.
+        initial = self._initial.get(name, torch.full(place.shape, torch.nan, device="cpu"))
+        value = initial if value.is_meta else value
+        if place.is_meta:
+            self._buffers[name] = Unmade.of(initial, place.dtype)
+        else:
+            self._buffers[name] = place if place is value else place.copy_(value.to(place.dtype))
 
     def _check(self, logits: Tensor, mask: Tensor | None = None) -> None:
         if not isinstance(logits, Tensor) or not logits.is_floating_point():
@@ -112,6 +150,8 @@ class Head(nn.Module):
                 f"The head has {self.num_classes} classes, but got logits of shape {tuple(logits.shape)}. "
                 f"Classes go on dim 1, as for cross_entropy: make the backbone give (N, {self.num_classes}, ...)."
             )
+        if self.prior.is_meta and not logits.is_meta:
+            raise InputError("The head is still on the meta device. Call head.to_empty(device=...), or load its state.")
         if mask is not None:
             shape = logits.shape[:1] + logits.shape[2:] if logits.ndim > 1 else ()
             if mask.dtype != torch.bool or mask.shape != shape:
@@ -121,15 +161,18 @@ class Head(nn.Module):
                 )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        before = dict(self.named_buffers(recurse=False))
+        before = {name: old for name, old in self.named_buffers(recurse=False) if old.is_floating_point()}
         super()._apply(fn, recurse)
-        for name, old in before.items():
-            new = self.get_buffer(name)
-            if new.element_size() < 4:  # small updates would vanish in half precision
-                new = self._buffers[name] = old.to(new.device, torch.float32)
-            if old.is_meta and not new.is_meta:  # `to_empty` leaves arbitrary memory
-                new.copy_(self._initial[name])
+        for name, old in before.items():  # a cast may have rounded it, and `to_empty` leaves arbitrary memory
+            self._fill(name, self.get_buffer(name), old)
         return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, metadata: dict, *args: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, metadata, *args)
+        if metadata.get("assign_to_params_buffers"):  # the file's tensors came as they are, and those it lacks did not
+            device = next((buffer.device for buffer in self.buffers() if not buffer.is_meta), "cpu")
+            for name in self._initial:
+                self._fill(name, torch.empty_like(buffer := self.get_buffer(name), device=device), buffer)
 
     def _other_meaning(self) -> InputError:
         return InputError(

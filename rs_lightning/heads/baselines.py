@@ -64,6 +64,10 @@ class WeightedHead(_Rebalanced):
             raise InputError(f"beta must be from 0 to 1 and gamma from 0 up, got beta={beta} and gamma={gamma}.")
         shares = as_shares(prior, num_classes)
         counts = shares * float(sum(prior.values() if isinstance(prior, Mapping) else prior))
+        if beta < 1 and counts.max() < 0.999:
+            raise InputError(
+                "With beta below 1 the weights depend on each class's size. Give counts as prior, not shares."
+            )
         super().__init__(shares, 1 / (counts if beta == 1 else 1 - beta**counts))
         self.gamma = gamma
 

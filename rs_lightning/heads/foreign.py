@@ -40,6 +40,10 @@ class _Foreign(Head):
     def training_mix(self) -> Tensor:
         return getattr(self.module, "training_mix", self.prior)
 
+    @property
+    def knows_counts(self) -> bool:
+        return getattr(self.module, "knows_counts", False)
+
     def forward(self, logits: Tensor, **options: Any) -> Tensor:  # type: ignore[override]
         return self.module(logits, **options)
 

@@ -1,15 +1,15 @@
 """Batches sliced from a split. The global batches depend on the seed and the epoch, never on the device count."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from rs_lightning.data.source import Split
+from rs_lightning.data.workers import read_ahead
+from rs_lightning.tensors import sent
 
 IGNORED = -100
 _SHARE_OF_FREE_GPU_MEMORY = 0.25
@@ -41,7 +41,10 @@ def _cut(indices: np.ndarray, size: int) -> list[np.ndarray]:
 
 @dataclass
 class Batches:
-    """One rank's share of each global batch. A rank with no share gets a row labelled IGNORED, to keep in step."""
+    """One rank's share of each global batch, filled up to `least` rows with others that are labelled IGNORED.
+
+    One row keeps a rank in step with the rest, and training needs two, for BatchNorm.
+    """
 
     split: Split
     size: int
@@ -53,6 +56,7 @@ class Batches:
     world_size: int = 1
     device: torch.device = torch.device("cpu")
     workers: int = 0
+    least: int = 1
 
     def __post_init__(self) -> None:
         self._length = len(self._global(0))
@@ -66,25 +70,31 @@ class Batches:
 
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
         batches = self._global(self.epoch())
-        shares = [batch[self.rank :: self.world_size] if len(batch) > self.rank else batch[:1] for batch in batches]
-        indices = torch.from_numpy(np.concatenate(shares)).to(self._labels.device).split([len(s) for s in shares])
+        shares = [self._share(batch) for batch in batches]
+        indices = sent(torch.from_numpy(np.concatenate(shares)), self._labels.device).split([len(s) for s in shares])
         for batch, chosen, inputs in zip(batches, indices, self._read(indices), strict=True):
-            labels = self._labels[chosen].to(self.device)
-            held_by = [] if self._held_by is None else [self._held_by[chosen].to(self.device)]
-            labels = labels if len(batch) > self.rank else labels.fill_(IGNORED)
-            yield self.prepare(inputs.to(self.device)), *held_by, labels
+            labels = self._labels[chosen]
+            if (own := len(batch[self.rank :: self.world_size])) < len(labels):
+                labels[own:].fill_(IGNORED)
+            held_by = [] if self._held_by is None else [sent(self._held_by[chosen], self.device)]
+            yield self.prepare(sent(inputs, self.device)), *held_by, sent(labels, self.device)
+
+    def _share(self, batch: np.ndarray) -> np.ndarray:
+        own = batch[self.rank :: self.world_size]
+        if len(own) >= self.least:
+            return own
+        # Other rows than its own, since a copy would leave BatchNorm no variance.
+        others = np.setdiff1d([*batch, (batch[0] + 1) % len(self.split)], own)
+        return np.resize(np.concatenate([own, others]), self.least)
 
     def _global(self, epoch: int) -> list[np.ndarray]:
         return global_batches(self.split, self.size, self.order, np.random.default_rng([self.seed, epoch]))
 
-    def _read(self, indices: Iterable[Tensor]) -> Iterable[Tensor]:
-        inputs: Any = self._inputs
+    def _read(self, indices: Sequence[Tensor]) -> Iterable[Tensor]:
+        inputs = self._inputs
         if isinstance(inputs, Tensor):
             return (inputs.index_select(0, chosen) for chosen in indices)
-        # Its own generator keeps the loader from drawing on the stream that dropout and augmentation use.
-        return DataLoader(
-            inputs, batch_size=None, sampler=indices, num_workers=self.workers, generator=torch.Generator()
-        )
+        return read_ahead(inputs, indices, self.workers, self.device)
 
 
 def _fits(inputs: Tensor, device: torch.device) -> bool:

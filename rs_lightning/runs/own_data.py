@@ -1,18 +1,25 @@
 """Reading a user's own LightningDataModule outside the Trainer: its batches, its classes and their counts."""
 
+import math
 import tempfile
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock
-from lightning.pytorch import LightningDataModule
+from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.utilities import CombinedLoader
+from lightning.pytorch.utilities.data import sized_len
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from rs_lightning.data.batches import IGNORED
 from rs_lightning.errors import InputError
-from rs_lightning.training.batch_forms import labelled
+from rs_lightning.training.batch_forms import ONE_LOADER, labelled
+
+_LEAST_BATCHES_COUNTED = 200  # so that a short trial still meets the rare classes
 
 
 def delivered(module: LightningDataModule, batch: Any, device: torch.device) -> tuple[Any, torch.Tensor]:
@@ -22,7 +29,7 @@ def delivered(module: LightningDataModule, batch: Any, device: torch.device) -> 
 
 
 def survey(module: LightningDataModule, config: Mapping[str, Any]) -> tuple[list[str], dict[str, list[int]], Any]:
-    """Counting takes one pass over the training loader. Names come from `classes` or `num_classes`, if it has them."""
+    """Counts come from one pass over the training loader, and names from `classes` or `num_classes`, if it has them."""
     name = type(module).__name__
     shaped = config["imbalance"] is not None or config["data"]["profile"] != "exponential"
     if shaped or config["data"]["batches"] != "shuffled":
@@ -37,7 +44,7 @@ def survey(module: LightningDataModule, config: Mapping[str, Any]) -> tuple[list
     module.setup("fit")
 
     counts, example = torch.zeros(0, dtype=torch.float64), None
-    for batch in module.train_dataloader():
+    for batch in _training_batches(module):
         inputs, target = delivered(module, batch, torch.device("cpu"))
         example = inputs if example is None else example
         if target.is_floating_point() and target.ndim > 1:
@@ -57,3 +64,28 @@ def survey(module: LightningDataModule, config: Mapping[str, Any]) -> tuple[list
             "more, and a label below their number for each example."
         )
     return classes, {"train": counts.ceil().long().tolist() + [0] * (len(classes) - len(counts))}, example
+
+
+def _training_batches(module: LightningDataModule) -> Iterator[Any]:
+    """One pass, which ends early where the Trainer's limits do, since a stream may be endless."""
+    name, loader = type(module).__name__, module.train_dataloader()
+    if isinstance(loader, Mapping | list | tuple | CombinedLoader):
+        raise InputError(f"{name}.train_dataloader gives a {type(loader).__name__}. {ONE_LOADER}")
+    assert module.trainer is not None
+    most = max(_LEAST_BATCHES_COUNTED, _batches_trained(module.trainer, sized_len(loader) is not None))
+    for count, batch in enumerate(loader):
+        if count == most:
+            warnings.warn(
+                f"Under the trainer's limits, {name}'s class counts come from its first {most:,} batches.", stacklevel=2
+            )
+            return
+        yield batch
+
+
+def _batches_trained(trainer: Trainer, sized: bool) -> float:
+    """The most that an epoch can take. A stream that only the clock stops has no such number, and gives 0."""
+    limits = [trainer.limit_train_batches] if isinstance(trainer.limit_train_batches, int) else []
+    if trainer.max_steps > 0:
+        limits.append(trainer.max_steps * trainer.accumulate_grad_batches)
+    timed = any(isinstance(callback, Timer) for callback in trainer.callbacks)  # type: ignore[attr-defined]
+    return min(limits, default=0 if timed and not sized else math.inf)

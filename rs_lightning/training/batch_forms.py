@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from rs_lightning.errors import InputError
 
 _LABEL_KEYS = ("labels", "label", "target", "targets", "y")
+ONE_LOADER = (
+    "Training takes one loader, not a dict or list of them. Join their data with torch.utils.data.ConcatDataset."
+)
 
 
 def inputs_and_labels(batch: Any) -> tuple[Any, Tensor | None]:
@@ -25,6 +28,9 @@ def inputs_and_labels(batch: Any) -> tuple[Any, Tensor | None]:
 def labelled(batch: Any) -> tuple[Any, Tensor]:
     inputs, labels = inputs_and_labels(batch)
     if not isinstance(labels, Tensor):
+        parts = batch.values() if isinstance(batch, Mapping) else batch if isinstance(batch, Sequence) else [batch]
+        if all(isinstance(part, Mapping | list | tuple) for part in parts):
+            raise InputError(f"Got a {type(batch).__name__} of batches, as several loaders give. {ONE_LOADER}")
         raise InputError(
             f"A batch must be (inputs, labels), or a dict with one of the keys {', '.join(_LABEL_KEYS)}, and its "
             f"labels must be a tensor. Got {type(batch).__name__} with labels of type {type(labels).__name__}."

@@ -12,16 +12,18 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from rs_lightning.backbones.rebuilding import rebuild
 from rs_lightning.errors import InputError
 from rs_lightning.files import check_format
 from rs_lightning.heads import Head
 from rs_lightning.heads.foreign import as_head
 from rs_lightning.metrics import counted_samples
 from rs_lightning.mix import Mix
-from rs_lightning.targets import build, parameters
+from rs_lightning.targets import parameters
 from rs_lightning.training.batch_forms import backbone_logits, each_loader, inputs_and_labels, labelled
 from rs_lightning.training.checkpoints import CHECKPOINT_FORMAT, SECTION, head_config, read_checkpoint
 from rs_lightning.training.evaluation import Evaluation, not_padding
+from rs_lightning.training.label_tally import LabelTally
 from rs_lightning.training.loss import mean_loss
 
 
@@ -38,6 +40,7 @@ class Classifier(LightningModule):
         scheduler: Makes a scheduler, or Lightning's dict for one, from the optimizer. One that takes `total_steps`
             is given that and steps with each batch; any other steps with each epoch.
         lr: The learning rate, if not the optimizer's own.
+        confusion: False leaves the K × K matrix out of `scores`.
 
     >>> from rs_lightning import ResponsibleHead
     >>> model = Classifier(nn.Linear(8, 3), ResponsibleHead(3, iterations=4)).eval()
@@ -56,6 +59,7 @@ class Classifier(LightningModule):
         lr: float | None = None,
         label_smoothing: float = 0.0,
         ignore_index: int = -100,
+        confusion: bool = True,
     ) -> None:
         super().__init__()
         if not (callable(optimizer) and (scheduler is None or callable(scheduler))):
@@ -71,12 +75,14 @@ class Classifier(LightningModule):
         self.lr = lr
         self.label_smoothing = label_smoothing
         self.ignore_index = ignore_index
+        self.confusion = confusion
         self.scores: dict[str, dict[str, dict[str, Tensor]]] = {}
         self.backbone_config: dict[str, Any] | None = None  # set by a run, so that its checkpoints load on their own
         self._make_optimizer, self._make_scheduler = optimizer, scheduler
         self._evaluations: dict[int, Evaluation] = {}
         self._loss_sum: Tensor | float = 0.0
         self._batches = 0
+        self._tally: LabelTally | None = None
 
     def forward(self, inputs: Any, *, prior: Mix | str = "trained") -> Tensor:
         """Logits under "trained", "uniform", or given counts or shares."""
@@ -101,26 +107,38 @@ class Classifier(LightningModule):
                 stacklevel=2,
             )
 
+    def on_train_epoch_start(self) -> None:
+        head = as_head(self.head)
+        checked = self.current_epoch == 0 and head.knows_counts and not head.resamples
+        self._tally = LabelTally(head.training_mix, self.ignore_index) if checked else None
+
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         inputs, target = labelled(batch)
         loss = self._loss(self.logits(inputs), target)
+        if self._tally is not None:
+            self._tally.add(target)
         if callable(penalty := getattr(self.backbone, "penalty", None)):
             loss = loss + penalty()
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if not outputs:
+        if not outputs or "loss" not in outputs:  # a step that optimises by hand need not give one
             return
         loss = outputs["loss"].detach() * self.trainer.accumulate_grad_batches  # Lightning has divided it
         self._loss_sum, self._batches = self._loss_sum + loss, self._batches + 1
         # `log` costs as much as a small network's step, so it is called only when a logger will read it.
         if self.trainer.global_step % max(1, getattr(self.trainer, "log_every_n_steps", 1)) == 0:
-            self.log("train/loss", loss, prog_bar=True, sync_dist=True, batch_size=1)
+            self.log("train/loss", loss, sync_dist=True, batch_size=1)
+            # With `prog_bar=True`, Lightning would read this value from the device again after every later batch.
+            if self.trainer.progress_bar_callback and (batch_idx + 1) % self.trainer.accumulate_grad_batches == 0:
+                self.trainer.progress_bar_metrics["train/loss"] = float(loss)
 
     def on_train_epoch_end(self) -> None:
         if self._batches:
             self.log("train/epoch_loss", self._loss_sum / self._batches, sync_dist=True)
-        self._loss_sum, self._batches = 0.0, 0
+        if self._tally is not None and (message := self._tally.contradiction(self.classes)):
+            warnings.warn(message, stacklevel=2)
+        self._loss_sum, self._batches, self._tally = 0.0, 0, None
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self._evaluate(batch, self.trainer.val_dataloaders, dataloader_idx)
@@ -157,8 +175,10 @@ class Classifier(LightningModule):
         else:
             scheduler, interval = self._make_scheduler(optimizer), "epoch"
         if not isinstance(scheduler, Mapping):
-            monitor = {"monitor": "val/trained/nll"} if isinstance(scheduler, ReduceLROnPlateau) else {}
-            scheduler = {"scheduler": scheduler, "interval": interval, **monitor}
+            scheduler = {"scheduler": scheduler, "interval": interval}
+            if isinstance(scheduler["scheduler"], ReduceLROnPlateau):  # it steps only after epochs that validate
+                every = self.trainer.check_val_every_n_epoch or 1
+                scheduler |= {"monitor": "val/trained/nll", "frequency": every, "strict": False}
         return {"optimizer": optimizer, "lr_scheduler": scheduler}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -205,7 +225,7 @@ class Classifier(LightningModule):
             if part not in arguments and (part in accepted or passes_all_on):
                 if saved[part] is None:
                     raise InputError(f"The checkpoint has the {part}'s weights but not its code. Pass {part}=... too.")
-                arguments[part] = build(saved[part], trusted=trust_code)
+                arguments[part] = rebuild(saved[part], checkpoint["state_dict"], trusted=trust_code)
         model = cls(**arguments)
         model.backbone_config = saved["backbone"]
         model.on_load_checkpoint(checkpoint)
@@ -219,7 +239,9 @@ class Classifier(LightningModule):
 
     def _start_evaluations(self, loaders: Any) -> None:
         head, count = as_head(self.head), len(each_loader(loaders))
-        self._evaluations = {index: Evaluation(head, self.classes, self.ignore_index) for index in range(count)}
+        self._evaluations = {
+            index: Evaluation(head, self.classes, self.ignore_index, self.confusion) for index in range(count)
+        }
 
     def _evaluate(self, batch: Any, loaders: Any, index: int) -> None:
         inputs, target = labelled(batch)

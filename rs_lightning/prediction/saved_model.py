@@ -32,6 +32,7 @@ class SavedModel:
     encoder: Encoder
     input_shape: list[int] | None
     shift: LabelShift | None
+    train_counts: list[int] | None = None
 
     def save(self, run_directory: Path) -> None:
         folder = run_directory / FOLDER
@@ -43,6 +44,7 @@ class SavedModel:
         description = {
             "format": MODEL_FORMAT,
             "classes": self.classes,
+            "train_counts": self.train_counts,
             "prior": as_head(self.head).training_mix.tolist(),
             "backbone": self.backbone_config,
             "head": self.head_config,
@@ -75,6 +77,7 @@ class SavedModel:
                 restore_encoder(saved["inputs"], saved["preprocessing"], saved["input_shape"]),
                 saved["input_shape"],
                 saved["calibration"] and LabelShift.from_state_dict(saved["calibration"]),
+                saved.get("train_counts"),
             )
             load_weights(model._modules().eval(), state)
             if len(model.classes) != len(as_head(model.head).prior):

@@ -6,7 +6,7 @@ from typing import Any
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
-from rs_lightning.data.augment import shift_and_flip
+from rs_lightning.data.augment import mixer, shift_and_flip
 from rs_lightning.data.batches import Batches
 from rs_lightning.data.source import Data, Split
 from rs_lightning.errors import InputError
@@ -17,7 +17,17 @@ class DataModule(LightningDataModule):
     """`batch_size` is global: the ranks share out each batch."""
 
     def __init__(
-        self, data: Data, batch_size: int, *, seed: int, batches: str, shift: int, flip: bool, workers: int
+        self,
+        data: Data,
+        batch_size: int,
+        *,
+        seed: int,
+        batches: str,
+        shift: int,
+        flip: bool,
+        workers: int,
+        mixup: float | None = None,
+        cutmix: float | None = None,
     ) -> None:
         super().__init__()
         if batches == "group" and data.train.groups is None:
@@ -25,6 +35,9 @@ class DataModule(LightningDataModule):
         example = data.train.inputs[data.train.labels.new_zeros(1)]
         if (shift or flip) and example.ndim != 4:
             raise InputError("data.shift and data.flip augment images, and this data has none. Set 0 and false.")
+        if (mixup or cutmix) and example.ndim != 4:
+            raise InputError("data.mixup and data.cutmix blend images, and this data has none. Set both to null.")
+        self._mix = mixer(len(data.classes), mixup, cutmix) if mixup or cutmix else None
         self.data, self.batch_size, self.seed = data, batch_size, seed
         self.order, self.shift, self.flip, self.workers = batches, shift, flip, workers
         scaled = data.encoder.scale(example)
@@ -41,6 +54,12 @@ class DataModule(LightningDataModule):
 
     def test_dataloader(self) -> Batches:
         return self._batches(self.data.test, self.evaluation_size, self.data.encoder.scale)
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if self._mix is None or self.trainer is None or not self.trainer.training:
+            return batch
+        images, labels = self._mix(batch[0], batch[-1])
+        return images, *batch[1:-1], labels
 
     def _augment(self, batch: Tensor) -> Tensor:
         return self.data.encoder.scale(shift_and_flip(batch, self.shift, self.flip))

@@ -19,10 +19,11 @@ def tiny_bert(folder):
     return str(folder)
 
 
-def tiny_vit(folder):
+def tiny_vit(folder, family="ViT"):
     transformers = pytest.importorskip("transformers")
     transformers.ViTImageProcessor(size={"height": 16, "width": 16}).save_pretrained(folder)
-    transformers.ViTModel(transformers.ViTConfig(image_size=16, patch_size=8, **_TINY)).save_pretrained(folder)
+    config = getattr(transformers, f"{family}Config")(image_size=16, patch_size=8, **_TINY)
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
     return str(folder)
 
 

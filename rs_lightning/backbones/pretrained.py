@@ -29,8 +29,8 @@ def fetching(model: str, remedy: str) -> Iterator[None]:
 
 
 def check_size(image_size: int | None) -> None:
-    if image_size is not None and not (isinstance(image_size, int) and image_size > 0):
-        raise InputError(f"backbone.image_size must be a number of pixels, or null, got {image_size!r}.")
+    if image_size is not None and not (isinstance(image_size, int) and 0 < image_size <= 4096):
+        raise InputError(f"backbone.image_size must be a number of pixels up to 4,096, or null, got {image_size!r}.")
 
 
 class Torchvision(Transfer):

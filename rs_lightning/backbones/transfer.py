@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rs_lightning.backbones.linear import Linear
 from rs_lightning.errors import InputError
+from rs_lightning.ranks import world_size
 
 
 class Transfer(nn.Module):
@@ -34,7 +35,10 @@ class Transfer(nn.Module):
         return self
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.last(self.standardize(self.body(inputs)))
+        features = self.body(inputs)
+        if self.body.training and world_size() > 1:
+            features = _Reaching.apply(features, *self.body.parameters())
+        return self.last(self.standardize(features))
 
     def penalty(self) -> Tensor:
         return self.last.penalty()
@@ -51,6 +55,22 @@ class Transfer(nn.Module):
         """One scale for all features: it lets one recipe serve any body, and keeps the body's geometry."""
         self.centre.copy_(features.mean(0))
         self.spread.fill_(float(features.var(0, correction=0).mean().sqrt()) or 1.0)
+
+
+class _Reaching(torch.autograd.Function):
+    """Lets the backward pass reach weights that the features do not depend on, such as a mask token or a skipped layer.
+
+    It gives them no gradient, but DDP stops with an error unless every weight is reached.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, *weights: Tensor) -> Tensor:
+        ctx.count = len(weights)
+        return features.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient, *[None] * ctx.count
 
 
 class Retrained(Transfer):

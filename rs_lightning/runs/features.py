@@ -1,7 +1,8 @@
 """A frozen backbone's features, computed once and kept on disk.
 
 Features are stored by the example's content, so another seed, split or imbalance computes only the examples that are
-new. Each body and its preprocessing have a folder of their own, and deleting any of it is safe.
+new. Each body and its preprocessing have a folder of their own, and deleting any of it is safe. A file whose
+checksum is wrong or missing is removed, and its features are computed again.
 """
 
 import hashlib
@@ -9,7 +10,7 @@ import json
 import os
 import uuid
 import warnings
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save, save_file
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
@@ -95,13 +96,8 @@ class _Store:
     def _read(self, wanted: set[bytes]) -> dict[bytes, Tensor]:
         found: dict[bytes, Tensor] = {}
         for path in sorted(self.folder.glob("*.safetensors")):
-            try:
-                with safe_open(path, "pt") as file:
-                    keys = [key.tobytes() for key in file.get_tensor("keys").numpy()]
-                    if chosen := [index for index, key in enumerate(keys) if key in wanted]:
-                        found.update(zip([keys[i] for i in chosen], file.get_tensor("features")[chosen], strict=True))
-            except (SafetensorError, OSError):
-                continue  # A damaged file's features are computed again.
+            with suppress(OSError):  # another user's file, or one deleted meanwhile
+                found |= _stored_features(path, wanted)
         return found
 
     def _write(self, features: dict[bytes, Tensor]) -> None:
@@ -111,7 +107,7 @@ class _Store:
         try:
             with replacing(self.folder / f"{uuid.uuid4().hex}.safetensors") as scratch:
                 tensors = {"keys": keys, "features": torch.stack(list(features.values()))}
-                save_file(tensors, scratch, {"format": str(_FORMAT)})
+                save_file(tensors, scratch, {"format": str(_FORMAT), "sha256": _checksum(tensors)})
         except (SafetensorError, OSError) as error:
             self._stop_writing(error)
 
@@ -122,3 +118,21 @@ class _Store:
             "Set XDG_CACHE_HOME to a folder with room.",
             stacklevel=2,
         )
+
+
+def _stored_features(path: Path, wanted: set[bytes]) -> dict[bytes, Tensor]:
+    with suppress(SafetensorError, TypeError), safe_open(path, "pt") as file:
+        tensors = {"keys": file.get_tensor("keys")}
+        keys = [key.tobytes() for key in tensors["keys"].numpy()]
+        if not (chosen := [index for index, key in enumerate(keys) if key in wanted]):
+            return {}
+        tensors["features"] = file.get_tensor("features")
+        if (file.metadata() or {}).get("sha256") == _checksum(tensors):
+            return dict(zip([keys[index] for index in chosen], tensors["features"][chosen], strict=True))
+    warnings.warn("Some cached features are damaged or have no checksum, so they are computed again.", stacklevel=2)
+    path.unlink()
+    return {}
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    return hashlib.sha256(save(tensors)).hexdigest()

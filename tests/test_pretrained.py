@@ -77,6 +77,20 @@ def test_hugging_face_text_is_cut_to_fit_and_ignores_padding(tmp_path):
         backbone.fit_encoder(PIXELS)
 
 
+def test_a_prefix_goes_before_every_text(tmp_path):
+    name, texts = tiny_bert(tmp_path), np.array(["good", "bad"], dtype=object)
+    prefixed = inputs(HuggingFace(name, 3, prefix="the film "), Texts("text", texts), 2)
+    assert torch.equal(prefixed, inputs(HuggingFace(name, 3), Texts("text", "the film " + texts), 2))
+
+
+def test_a_masked_autoencoder_shows_all_its_patches(tmp_path):
+    name = tiny_vit(tmp_path, "ViTMAE")
+    backbone, images = rebuilt(HuggingFace(name, 3)), torch.randn(2, 3, 16, 16)
+    theirs = pytest.importorskip("transformers").AutoModel.from_pretrained(name, mask_ratio=0.0)
+    torch.testing.assert_close(backbone.body(images), theirs(images).last_hidden_state[:, 0])
+    assert torch.equal(backbone.body(images), backbone.body(images))
+
+
 def test_a_folder_without_its_tokenizer_is_refused(tmp_path):
     backbone = HuggingFace(tiny_bert(tmp_path), 3)
     for file in tmp_path.glob("tokenizer*"):

@@ -23,7 +23,7 @@ _REMEDY = "Check the name and the connection, or give the path of a folder that 
 class HuggingFace(Transfer):
     """A text or image model from the Hugging Face hub or a folder. Code that comes with a model is never run.
 
-    A text's features are the mean over its first `max_length` tokens.
+    A text's features are the mean over its first `max_length` tokens. `prefix` goes before every text, as e5 expects.
     """
 
     def __init__(
@@ -32,6 +32,7 @@ class HuggingFace(Transfer):
         num_classes: int,
         *,
         max_length: int = 256,
+        prefix: str | None = None,
         image_size: int | None = None,
         frozen: bool = True,
         l2: float = 1e-3,
@@ -41,6 +42,8 @@ class HuggingFace(Transfer):
         check_size(image_size)
         if not isinstance(max_length, int) or max_length < 3:
             raise InputError(f"backbone.max_length must be a number of tokens, 3 or more, got {max_length!r}.")
+        if not isinstance(prefix, str | None):
+            raise InputError(f"""backbone.prefix must be text, as in "backbone.prefix='query: '", got {prefix!r}.""")
         with fetching(model, _REMEDY):
             if architecture is None:
                 network = transformers.AutoModel.from_pretrained(model, trust_remote_code=False)
@@ -49,7 +52,7 @@ class HuggingFace(Transfer):
                 config = transformers.AutoConfig.for_model(**_without_code(architecture["config"]))
                 network = transformers.AutoModel.from_config(config, trust_remote_code=False)
         body = _features(network.float(), model, resized=image_size is not None).eval()
-        self._model, self._max_length, self._image_size = model, max_length, image_size
+        self._model, self._max_length, self._prefix = model, max_length, prefix
         if architecture is None:
             self._images = _image_encoder(model).at_size(image_size) if isinstance(body, _ImageFeatures) else None
             example = torch.zeros(1, 3, *self._images.size) if self._images else torch.zeros(1, 2, dtype=torch.int64)
@@ -72,7 +75,8 @@ class HuggingFace(Transfer):
         if len(tokenizer) < self.architecture["config"].get("vocab_size", 0) / 2:
             raise InputError(f"{self._model} has no tokenizer that fits it. Save the tokenizer beside the model.")
         positions = self.architecture["config"].get("max_position_embeddings") or self._max_length
-        return TextEncoder(raw.column, min(self._max_length, tokenizer.model_max_length, positions), saved)
+        length = min(self._max_length, tokenizer.model_max_length, positions)
+        return TextEncoder(raw.column, length, saved, prefix=self._prefix or "")
 
 
 class _TextFeatures(nn.Module):
@@ -94,9 +98,17 @@ class _ImageFeatures(nn.Module):
         self.network = network
         stretch = resized and "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if stretch else {}
+        # A masked autoencoder shuffles an image's patches by `noise` and hides most of them, even in eval mode.
+        self.shuffles = network.config.model_type == "vit_mae"
+        if self.shuffles:
+            network.config.mask_ratio = 0.0
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.network(pixel_values=images, **self.options)
+        options: dict[str, Any] = dict(self.options)
+        if self.shuffles:
+            rows, columns = (side // self.network.config.patch_size for side in images.shape[2:])
+            options["noise"] = torch.arange(rows * columns, device=images.device).expand(images.shape[0], -1)
+        output = self.network(pixel_values=images, **options)
         if output.get("pooler_output") is not None:
             return output.pooler_output.flatten(1)
         states = output.last_hidden_state

@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 from torchvision.datasets import FashionMNIST
 from trials import path_setting
 
-_MLP = "backbone=mlp backbone.hidden=[128] lr=0.001 scheduler=constant"
-_FASHION = f"data=fashion_mnist imbalance=100 data.shift=0 data.flip=false {_MLP}"
-_MOVING = f"data=arrays data.val_fraction=0 epochs=1 {_MLP}"
+SMALL_MLP = "backbone=mlp backbone.hidden=[128] lr=0.001 scheduler=constant"
+_FASHION = f"data=fashion_mnist imbalance=100 data.shift=0 data.flip=false {SMALL_MLP}"
+_MOVING = f"data=arrays data.val_fraction=0 epochs=1 {SMALL_MLP}"
 
 _SITES = 8
 _IMAGES_PER_SITE = 150 * 128
@@ -45,7 +45,7 @@ def _shuttle(data: Path, derived: Path, seed: int) -> list[str]:
         table = pd.read_csv(data / "shuttle.csv")
         return {"y": table.pop("Class").to_numpy(str), "x": table.to_numpy(np.float32)}
 
-    return [_saved(derived / "shuttle.npz", build), f"data_seed={seed}"]
+    return [saved_arrays(derived / "shuttle.npz", build), f"data_seed={seed}"]
 
 
 def _r52(data: Path, derived: Path, seed: int) -> list[str]:
@@ -59,7 +59,7 @@ def _r52(data: Path, derived: Path, seed: int) -> list[str]:
             "y_test": test.label.to_numpy(str),
         }
 
-    return [_saved(derived / "r52.npz", build)]
+    return [saved_arrays(derived / "r52.npz", build)]
 
 
 def _cifar(data: Path, derived: Path, seed: int) -> list[str]:
@@ -76,11 +76,11 @@ def _sites(data: Path, derived: Path, seed: int) -> list[str]:
         }
         return arrays | marked
 
-    return [_saved(derived / f"sites_{seed}.npz", build)]
+    return [saved_arrays(derived / f"sites_{seed}.npz", build)]
 
 
 def _drift(data: Path, derived: Path, seed: int) -> list[str]:
-    return [_saved(derived / f"drift_{seed}.npz", lambda: _site_by_site(data, seed))]
+    return [saved_arrays(derived / f"drift_{seed}.npz", lambda: _site_by_site(data, seed))]
 
 
 def _site_by_site(data: Path, seed: int) -> dict[str, np.ndarray]:
@@ -104,7 +104,7 @@ def _marked(images: np.ndarray, sites: np.ndarray) -> np.ndarray:
     return np.concatenate([images, row[:, None]], axis=1)
 
 
-def _saved(path: Path, build: Callable[[], dict[str, np.ndarray]]) -> str:
+def saved_arrays(path: Path, build: Callable[[], dict[str, np.ndarray]]) -> str:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial.npz")
@@ -122,8 +122,8 @@ SHUFFLED = {
         _cifar,
         "uniform",
     ),
-    "r52": Setting("R52", f"data=arrays data.val_fraction=0 epochs=15 {_MLP}", _r52, "trained"),
-    "shuttle": Setting("Shuttle", f"data=arrays data.val_fraction=0 epochs=5 {_MLP}", _shuttle, "trained"),
+    "r52": Setting("R52", f"data=arrays data.val_fraction=0 epochs=15 {SMALL_MLP}", _r52, "trained"),
+    "shuttle": Setting("Shuttle", f"data=arrays data.val_fraction=0 epochs=5 {SMALL_MLP}", _shuttle, "trained"),
     "mixture": Setting("The mixture, underfitted", "experiment=dissertation_gmm", _mixture, "trained", seeds=20),
 }
 MOVING = {

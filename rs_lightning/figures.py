@@ -14,7 +14,9 @@ _LONGEST_LABEL = 24
 def plot_label(name: str) -> str:
     """A class name that matplotlib shows as it is: `$` would start a formula, and a legend skips a leading `_`."""
     name = " ".join(name.split())
-    name = name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…"
+    name = (
+        name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 10]}…{name[-9:]}"
+    )  # long names often differ late
     return " " * name.startswith("_") + name.replace("$", r"\$")
 
 

@@ -1,11 +1,16 @@
 """The names of priors and metrics, for the parts that must start without torch too."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rs_lightning.errors import InputError, suggestion
 
 NAMED_PRIORS = ("trained", "uniform", "estimate")
+OVERALL = ("accuracy", "balanced_accuracy", "macro_f1", "pr_auc", "macro_roc_auc", "nll", "calibration_error")
+PER_CLASS = ("precision", "recall", "f1", "average_precision", "roc_auc", "support")
 LOWER_IS_BETTER = ("nll", "calibration_error")
+MOST_CLASSES_LOGGED = 20
 MOST_DENSE_CLASSES = 5000  # in a dense confusion matrix, which then takes 300 MB of result.json
 
 
@@ -18,3 +23,13 @@ def check_prior_name(name: str, setting: str = "prior", otherwise: str = "shares
 def rarer_class(counts: Sequence[int]) -> int:
     """Which of two classes `pr_auc` is about. Of two equal ones it is the second, as in scikit-learn."""
     return 0 if counts[0] < counts[1] else 1
+
+
+def flat_scores(scores: Mapping[str, Any], classes: Sequence[str]) -> dict[str, float]:
+    """One prior's scores, as in result.json, under the names that are logged. An undefined one is NaN."""
+    flat = {name: scores.get(name) for name in OVERALL}
+    recalls = [recall for recall in scores.get("recall", ()) if recall is not None and not math.isnan(recall)]
+    flat["worst_recall"] = min(recalls, default=None)
+    for name in PER_CLASS if len(classes) <= MOST_CLASSES_LOGGED else ():
+        flat |= {f"{name}/{label}": value for label, value in zip(classes, scores.get(name, ()), strict=False)}
+    return {name: math.nan if value is None else float(value) for name, value in flat.items()}

@@ -15,7 +15,7 @@ from scipy import stats
 from rs_lightning import summarize_sweep
 from rs_lightning.commands.report import main
 from rs_lightning.errors import InputError
-from rs_lightning.report import curves, recall
+from rs_lightning.report import curves, per_class
 from rs_lightning.report.sweep import read_sweep
 
 
@@ -55,7 +55,7 @@ def test_the_command_writes_the_table_and_a_self_contained_page(mission, tmp_pat
 
     out = capsys.readouterr().out
     assert re.search(r"responsible +16 +auto +3 +81\.33 ± 3\.79 +\+10\.33 ± 2\.87 better +\+0\.33 ± 2\.87 noise", out)
-    assert "responsible memory=auto vs empirical: 4 within noise, 4 worse" in out
+    assert "responsible memory=auto vs empirical: 4 within noise, 4 worse (of 8 settings)" in out
     assert max(len(line) for line in out.splitlines()[:-1]) <= 80
 
     saved, table = pd.read_csv(tmp_path / "report.csv"), summarize_sweep(mission)
@@ -127,16 +127,16 @@ def test_curves_say_what_they_leave_out_or_cannot_draw(mission, monkeypatch):
 def test_recall_is_matched_by_class_name_and_skips_undefined_values(tmp_path):
     write_run(tmp_path / "0", classes=["a", "b", "c"], counts=[5, 90, 1], recall=[0.2, 0.8, None])
     write_run(tmp_path / "1", classes=["b", "c"], counts=[110, 1], recall=[0.6, None], seed=1)
-    (table,) = recall.recall_tables(read_sweep(tmp_path), "uniform")
+    (table,) = per_class.class_tables(read_sweep(tmp_path), "uniform", "recall")
     assert [(row.name, row.train_count) for row in table.classes] == [("b", "100"), ("a", "5"), ("c", "1")]
     expected = [(70, 10 * stats.t.ppf(0.975, 1)), (20, np.nan), (np.nan, np.nan)]
-    np.testing.assert_allclose([row.cells[0] for row in table.classes], expected)
+    np.testing.assert_allclose([row.cells[0][:2] for row in table.classes], expected)
 
 
 def test_a_thousand_classes_come_in_bands_and_the_rarest_are_listed(tmp_path, monkeypatch):
     ranks = list(range(1000))
     write_run(tmp_path / "0", classes=[f"c{k}" for k in ranks], counts=ranks, recall=[k / 999 for k in ranks])
-    monkeypatch.setattr(recall, "MAX_CELLS", 50)
+    monkeypatch.setattr(per_class, "MAX_CELLS", 50)
     main([str(tmp_path)])
     texts = Page(tmp_path / "report.html").texts
     first = texts.index("ranks 1 to 100")

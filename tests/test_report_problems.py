@@ -75,7 +75,7 @@ def with_uniform(result, **scores):
         (lambda result: json.dumps(result)[:50], "truncated"),
         (lambda result: "[]", "no format version"),
         (lambda result: json.dumps(result | {"format": 2}), "Upgrade"),
-        (lambda result: json.dumps(result | {"test": {}}), "lacks the key 'uniform'"),
+        (lambda result: json.dumps(result | {"test": {}}), "lacks the key 'trained'"),
         (lambda result: json.dumps(result | {"config": None}), "config is not a mapping"),
         (lambda result: with_uniform(result, accuracy="high"), "accuracy cannot be 'high'"),
         (lambda result: with_uniform(result, accuracy=84), "accuracy cannot be 84"),

@@ -29,7 +29,8 @@ def _parser() -> argparse.ArgumentParser:
 
     parser = argparse.ArgumentParser(
         prog="rs-report",
-        description="Compare a sweep's heads, with 95% intervals. Prints a table; writes report.csv and report.html.",
+        description="Rank a sweep's settings and compare its heads, with 95% intervals. "
+        "Prints tables; writes report.csv and report.html.",
         allow_abbrev=False,
     )
     parser.add_argument("sweep_dir", metavar="SWEEP_DIR", type=folder, help="a directory with runs at any depth")
@@ -43,14 +44,14 @@ def _parser() -> argparse.ArgumentParser:
         "--metric",
         metavar="NAME",
         choices=list(METRICS),
-        default="balanced_accuracy",
-        help="what the terminal and the curves show: %(choices)s (default: %(default)s)",
+        help="what the ranking, the terminal and the curves show: %(choices)s "
+        "(default: balanced_accuracy, and for the ranking the runs' objective or monitor)",
     )
     parser.add_argument("--output", metavar="DIR", type=folder, help="where the two files go (default: SWEEP_DIR)")
     return parser
 
 
-def _report(sweep_dir: Path, baseline: str | None, metric: str, output: Path) -> None:
+def _report(sweep_dir: Path, baseline: str | None, metric: str | None, output: Path) -> None:
     from rs_lightning.report.sweep import read_sweep
 
     sweep = read_sweep(sweep_dir)
@@ -58,19 +59,19 @@ def _report(sweep_dir: Path, baseline: str | None, metric: str, output: Path) ->
     from rs_lightning.report.scoreboard import Report
     from rs_lightning.report.summary import choose_baseline, write_csv
 
-    report = Report(sweep, choose_baseline(sweep, baseline))
-    if metric not in report.metrics:
-        raise InputError(f"No run has a value for {metric}. Choose --metric from: {', '.join(report.metrics)}.")
+    report = Report(sweep, choose_baseline(sweep, baseline), metric)
+    if report.metric not in report.metrics:
+        raise InputError(f"No run has a value for {report.metric}. Choose --metric from: {', '.join(report.metrics)}.")
 
     from rs_lightning.report.page import render_page
     from rs_lightning.report.printing import print_report
 
     # The files come first, so that `rs-report ... | head` still writes them.
-    page = render_page(report, metric)
+    page = render_page(report)
     try:
         write_csv(report.table, output / "report.csv")
         write_text(output / "report.html", page)
     except OSError as error:
         raise InputError(f"Cannot write to {output}: {error.strerror}. Name another folder with --output.") from error
-    print_report(report, metric)
+    print_report(report)
     print(printable(f"Wrote {output / 'report.html'} and {output / 'report.csv'}"))

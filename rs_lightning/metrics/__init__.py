@@ -1,11 +1,11 @@
 """Scores of a classifier: `ClassMetrics` while it trains, and `final_scores` once it has."""
 
-from rs_lightning.metrics.class_metrics import MOST_CLASSES_LOGGED, OVERALL, PER_CLASS, ClassMetrics, flat_scores
+from rs_lightning.metrics.class_metrics import ClassMetrics
 from rs_lightning.metrics.final import final_scores
 from rs_lightning.metrics.samples import counted_samples
+from rs_lightning.vocabulary import OVERALL, PER_CLASS, flat_scores
 
 __all__ = [
-    "MOST_CLASSES_LOGGED",
     "OVERALL",
     "PER_CLASS",
     "ClassMetrics",

@@ -1,7 +1,7 @@
 """Per-class and overall metrics in one torchmetrics object."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -19,10 +19,7 @@ from rs_lightning.metrics.ranking import (
 )
 from rs_lightning.metrics.samples import as_samples, check_labels
 from rs_lightning.metrics.tallies import add_tallies, empty_tallies, tallied_scores
-
-OVERALL = ("accuracy", "balanced_accuracy", "macro_f1", "pr_auc", "macro_roc_auc", "nll", "calibration_error")
-PER_CLASS = ("precision", "recall", "f1", "average_precision", "roc_auc", "support")
-MOST_CLASSES_LOGGED = 20
+from rs_lightning.vocabulary import OVERALL, PER_CLASS, flat_scores
 
 _MOST_VALUES_KEPT = 2**21
 _MOST_BATCHES_KEPT = 32
@@ -129,13 +126,3 @@ class ClassMetrics(Metric):
     def _kept_rows(self) -> tuple[Tensor, Tensor]:
         rows = (dim_zero_cat(self.kept) if len(self.kept) else torch.empty(0)).view(-1, len(self.classes) + 1)
         return rows[:, :-1].float(), rows[:, -1].long()
-
-
-def flat_scores(scores: Mapping[str, Any], classes: Sequence[str]) -> dict[str, float]:
-    """One prior's scores, as in result.json, under the names that are logged. An undefined one is NaN."""
-    flat = {name: scores.get(name) for name in OVERALL}
-    recalls = [recall for recall, rows in zip(scores["recall"], scores["support"], strict=True) if rows]
-    flat["worst_recall"] = min(recalls, default=None)
-    for name in PER_CLASS if len(classes) <= MOST_CLASSES_LOGGED else ():
-        flat |= {f"{name}/{label}": value for label, value in zip(classes, scores.get(name, ()), strict=False)}
-    return {name: math.nan if value is None else float(value) for name, value in flat.items()}

@@ -20,7 +20,7 @@ from rs_lightning.metrics.ranking import (
     ranking_scores,
 )
 from rs_lightning.metrics.samples import Samples, as_samples, check_labels
-from rs_lightning.metrics.tallies import add_tallies, empty_tallies, tallied_scores
+from rs_lightning.metrics.tallies import add_probabilities, add_tallies, empty_tallies, tallied_scores
 from rs_lightning.vocabulary import MOST_DENSE_CLASSES
 
 _LOGITS_AT_ONCE = 1_000_000
@@ -55,6 +55,8 @@ class Scorer:
     def __init__(self, classes: int, *, binned: bool = False) -> None:
         self.classes = classes
         self.tallies = empty_tallies(classes)
+        # Of two classes, each has bins for its own probability, as `per_confidence` has for the likeliest's.
+        self.per_probability = [self.tallies["per_confidence"].clone() for _ in range(2)] if classes == 2 else []
         self._cells: Counter[int] = Counter()  # of the confusion matrix, by their flat index
         self._ranking = Ranking(classes)
         self._histogram = empty_histogram(classes) if binned else None
@@ -64,6 +66,8 @@ class Scorer:
         check_labels(labels, self.classes)
         predicted = logits.argmax(1) if predicted is None else predicted
         add_tallies(self.tallies, samples, predicted)
+        for index, bins in enumerate(self.per_probability):
+            add_probabilities(bins, logits.float().softmax(1)[:, index], labels == index, counted)
         cells, counts = (labels * self.classes + predicted)[counted].unique(return_counts=True)
         self._cells.update(dict(zip(cells.tolist(), counts.tolist(), strict=True)))
         if self._histogram is None:

@@ -41,10 +41,7 @@ def add_tallies(tallies: Tallies, samples: Samples, predicted: Tensor) -> None:
     tallies["nll"].add_((_fixed_point(nll) * ones).sum())
 
     log_confidence, likeliest = log_probabilities.max(1)
-    confidence = log_confidence.exp().nan_to_num(0.0)
-    bins = (confidence * _CONFIDENCE_BINS).long().clamp_max(_CONFIDENCE_BINS - 1)
-    amounts = torch.stack([ones, (likeliest == labels).long(), _fixed_point(confidence)])
-    tallies["per_confidence"].index_add_(1, bins, amounts * ones)
+    add_probabilities(tallies["per_confidence"], log_confidence.exp(), likeliest == labels, counted)
     tallies["invalid"].add_((log_confidence.isnan() & counted).sum())
 
 
@@ -67,10 +64,16 @@ def tallied_scores(tallies: Tallies) -> dict[str, Tensor]:
     }
 
 
-def reliability(tallies: Tallies) -> tuple[Tensor, Tensor, Tensor]:
-    """For each bin of confidence that has rows: their mean confidence, how many are right, and how many there are."""
-    rows, right, confidence = tallies["per_confidence"][:, tallies["per_confidence"][0] > 0]
-    return confidence.double() / (rows * _UNIT), right, rows
+def add_probabilities(bins: Tensor, probabilities: Tensor, came_true: Tensor, counted: Tensor) -> None:
+    """`bins` is like the tally `per_confidence`."""
+    places = (probabilities.nan_to_num(0.0) * _CONFIDENCE_BINS).long().clamp_max(_CONFIDENCE_BINS - 1)
+    bins.index_add_(1, places, torch.stack([counted.long(), came_true.long(), _fixed_point(probabilities)]) * counted)
+
+
+def reliability(bins: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each bin that has rows: their mean probability, how many came true, and how many there are."""
+    rows, came_true, probability = bins[:, bins[0] > 0]
+    return probability.double() / (rows * _UNIT), came_true, rows
 
 
 def _fixed_point(values: Tensor) -> Tensor:

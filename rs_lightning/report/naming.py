@@ -11,19 +11,35 @@ METRICS = {
     "balanced_accuracy": "Balanced accuracy (%)",
     "accuracy": "Accuracy (%)",
     "macro_f1": "Macro F1 (%)",
+    "pr_auc": "PR-AUC (%)",
+    "macro_roc_auc": "Macro ROC-AUC (%)",
     "many_shot_recall": "Many-shot recall (%)",
     "medium_shot_recall": "Medium-shot recall (%)",
     "few_shot_recall": "Few-shot recall (%)",
     "calibration_error": "Calibration error (%)",
     "nll": "Negative log-likelihood",
 }
-REPLICATE_KEYS = ("seed", "data_seed")
+CLASS_METRICS = {
+    "recall": "Recall",
+    "precision": "Precision",
+    "average_precision": "Average precision",
+    "roc_auc": "ROC-AUC",
+}
+REPLICATE_KEYS = ("seed", "data_seed", "data.fold")
 _FIRST_HEADS = ("softmax", "empirical", "responsible")
 
 
 def scale(metric: str) -> int:
     """Rates are stored as fractions and shown as percentages."""
     return 1 if metric == "nll" else 100
+
+
+def plus_minus(mean: float, high: float, metric: str, sign: str = "") -> str:
+    if math.isnan(mean):
+        return "undefined"
+    factor, digits = scale(metric), 3 if metric == "nll" else 2
+    text = f"{mean * factor:{sign}z.{digits}f}"
+    return text if math.isnan(high) else f"{text} ± {(high - mean) * factor:.{digits}f}"
 
 
 def belongs_to_head(key: str) -> bool:

@@ -11,8 +11,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from rs_lightning.report.curves import draw_curves
-from rs_lightning.report.naming import METRICS, PRIORS, is_number, order, show
-from rs_lightning.report.recall import recall_tables
+from rs_lightning.report.naming import CLASS_METRICS, METRICS, is_number, order, show
+from rs_lightning.report.per_class import class_tables
 from rs_lightning.report.scoreboard import PRIOR_NOTES, Report
 from rs_lightning.report.summary import COLUMNS
 from rs_lightning.report.sweep import Sweep
@@ -22,8 +22,8 @@ MAX_FIGURES = 4
 _FIRST_AXES = ("C", "batch_size", "imbalance")
 
 
-def render_page(report: Report, metric: str) -> str:
-    sweep = report.sweep
+def render_page(report: Report) -> str:
+    sweep, metric = report.sweep, report.metric
     sections = [
         {
             "prior": prior,
@@ -36,9 +36,9 @@ def render_page(report: Report, metric: str) -> str:
                 )
                 for key in _axes(sweep)
             },
-            "recall": recall_tables(sweep, prior),
+            "per_class": {title: class_tables(sweep, prior, name) for name, title in CLASS_METRICS.items()},
         }
-        for prior in PRIORS
+        for prior in sweep.priors
     ]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True

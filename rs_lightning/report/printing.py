@@ -4,18 +4,25 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rs_lightning.report.naming import PRIORS
+from rs_lightning.report.listing import Listing
 from rs_lightning.report.scoreboard import Board, Difference, Report
 
 _STYLES = {"better": "green", "worse": "red"}
 _BRIEF = {"within noise": "noise", "too few pairs": "?"}
 _WIDE = 100  # columns from which verdicts are written in full
+_NARROW = 76  # below this, numbers may wrap
+_MOST_ROWS = 20
 
 
-def print_report(report: Report, metric: str) -> None:
+def print_report(report: Report) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(report.overview())
-    boards = [report.board(metric, prior) for prior in PRIORS]
+    for listing in report.listings:
+        _print_listing(console, listing)
+    sweep = report.sweep
+    # With no heads to compare, the boards would only repeat the ranking's test scores, in a table each.
+    searched = report.ranking is not None and len(sweep.blocks()) == len(sweep.settings)
+    boards = [] if searched else [report.board(report.metric, prior) for prior in sweep.priors]
     for board in boards:
         console.print(f"\n{board.title}", style="bold")
         _print_board(console, board)
@@ -30,6 +37,23 @@ def print_report(report: Report, metric: str) -> None:
         console.print("\nNot in this report", style="bold yellow")
         for problem in report.sweep.problems:
             console.print(f"  {problem}", soft_wrap=True)
+
+
+def _print_listing(console: Console, listing: Listing) -> None:
+    console.print(f"\n{listing.title}", style="bold")
+    for title, rows in listing.blocks.items():
+        table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="underline")
+        for name in listing.header:
+            table.add_column(name, overflow="fold", no_wrap=name != "setting" and console.width >= _NARROW)
+        for row in rows[:_MOST_ROWS]:
+            table.add_row(*map(Text, row))
+        if title:
+            console.print(title, style="cyan")
+        console.print(table)
+        if len(rows) > _MOST_ROWS:
+            console.print(f"{len(rows) - _MOST_ROWS:,} more are in report.html.")
+        console.print()
+    console.print(listing.note, style="dim")
 
 
 def _print_board(console: Console, board: Board) -> None:

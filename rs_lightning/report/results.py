@@ -5,29 +5,45 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rs_lightning.errors import InputError
 from rs_lightning.files import read_json
 from rs_lightning.jobs.settings import RESULT_FORMAT, effective_settings, flatten
-from rs_lightning.report.naming import METRICS, PRIORS, REPLICATE_KEYS, is_number
+from rs_lightning.report.naming import CLASS_METRICS, METRICS, PRIORS, REPLICATE_KEYS, is_number
+from rs_lightning.vocabulary import flat_scores
 
 SCORES = [(prior, metric) for prior in PRIORS for metric in METRICS]
-Replicate = tuple[Any, ...]
+
+
+class Replicate(NamedTuple):
+    """The values of REPLICATE_KEYS."""
+
+    seed: Any
+    data_seed: Any
+    fold: Any
 
 
 @dataclass
 class Run:
     name: str
-    settings: dict[str, Any]  # all that can change the result, but for the seeds
-    replicate: Replicate  # the values of REPLICATE_KEYS
+    directory: Path
+    settings: dict[str, Any]  # all that can change the result, but for the seeds and the fold
+    replicate: Replicate
     config_keys: set[str]
     classes: list[str]
     train_counts: np.ndarray
     scores: np.ndarray  # in the order of SCORES; NaN where undefined
-    recall: dict[str, np.ndarray]  # by prior
+    per_class: dict[tuple[str, str], np.ndarray]  # by prior and score or count; NaN where undefined or not stored
+    logged: dict[str, float]  # by names such as val/trained/nll and test/uniform/recall/<class>
+    objective: str  # the one of those that the run optimised, if any
+
+    def aligned(self, values: np.ndarray, names: list[str]) -> np.ndarray:
+        """Per-class values in the order of `names`: another seed's split may hold other classes."""
+        by_name = dict(zip(self.classes, values.tolist(), strict=True))
+        return np.array([by_name.get(name, math.nan) for name in names])
 
 
 def comparable(key: str, value: Any) -> Any:
@@ -42,30 +58,71 @@ def comparable(key: str, value: Any) -> Any:
 def read_run(path: Path, name: str) -> Run:
     result = read_json(path, RESULT_FORMAT)
     try:
-        return _parse(result, name)
+        return _parse(result, name, path.parent)
     except KeyError as error:
         raise InputError(f"{path} lacks the key {error}. Run it again.") from error
     except (TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error}). Run it again.") from error
 
 
-def _parse(result: dict[str, Any], name: str) -> Run:
+def _parse(result: dict[str, Any], name: str, directory: Path) -> Run:
     config = _mapping(result, "config")
-    tests = {prior: _mapping(_mapping(result, "test"), prior) for prior in PRIORS}
+    tests = _by_prior(result, "test")
     classes = [str(label) for label in result["classes"]]
     settings = {key: comparable(key, value) for key, value in effective_settings(config).items()}
     settings["head"] = str(settings.get("head", settings.get("head._target_", "unnamed")))
-    replicate = tuple(settings.pop(key, None) for key in REPLICATE_KEYS)
+    replicate = Replicate(*(settings.pop(key, None) for key in REPLICATE_KEYS))
+    splits = {"test": tests, "val": _by_prior(result, "val") if result.get("val") else {}}
     return Run(
         name=name,
+        directory=directory,
         settings=settings,
         replicate=replicate,
         config_keys=set(flatten(config)),
         classes=classes,
         train_counts=_per_class(result, "train_counts", len(classes), math.inf),
-        scores=np.array([_score(tests[prior], metric) for prior, metric in SCORES]),
-        recall={prior: _per_class(test, "recall", len(classes), 1) for prior, test in tests.items()},
+        scores=np.array([_score(tests[prior], metric) if prior in tests else math.nan for prior, metric in SCORES]),
+        per_class={
+            (prior, name): values
+            for prior in PRIORS
+            for name, values in _class_values(tests.get(prior), classes).items()
+        },
+        logged={
+            f"{split}/{prior}/{name}": value
+            for split, priors in splits.items()
+            for prior, scores in priors.items()
+            for name, value in _flat(scores, classes).items()
+        },
+        objective=str(config.get("objective") or config.get("monitor") or ""),
     )
+
+
+def _by_prior(result: Mapping[str, Any], split: str) -> dict[str, Mapping[str, Any]]:
+    """A head that cannot change its prior has no `uniform` scores."""
+    scores = _mapping(result, split)
+    return {prior: _mapping(scores, prior) for prior in PRIORS if prior == "trained" or prior in scores}
+
+
+def _flat(scores: Mapping[str, Any], classes: list[str]) -> dict[str, float]:
+    checked = {metric: _score(scores, metric) for metric in METRICS if metric in scores}
+    return flat_scores(scores, classes) | checked
+
+
+def _class_values(test: Mapping[str, Any] | None, classes: list[str]) -> dict[str, np.ndarray]:
+    values = dict.fromkeys([*CLASS_METRICS, "support", "predicted", "correct"], np.full(len(classes), math.nan))
+    if test is None:
+        return values
+    values |= {name: _per_class(test, name, len(classes), 1) for name in CLASS_METRICS if name in {"recall", *test}}
+    if "support" in test:
+        values["support"] = _per_class(test, "support", len(classes), math.inf)
+        values["correct"] = np.nan_to_num(values["recall"] * values["support"]).round()
+    if "confusion" in test:
+        sums = {"confusion": [sum(column) for column in zip(*test["confusion"], strict=True)]}
+        values["predicted"] = _per_class(sums, "confusion", len(classes), math.inf)
+    elif "confusion_cells" in test:
+        _, predicted, rows = np.array(test["confusion_cells"], dtype=int).reshape(-1, 3).T
+        values["predicted"] = np.bincount(predicted.clip(0, len(classes) - 1), rows, len(classes))
+    return values
 
 
 def _mapping(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from rs_lightning.errors import InputError, suggestion
 from rs_lightning.files import spreadsheet_text, write_text
 from rs_lightning.report.naming import belongs_to_head, describe, head_label
+from rs_lightning.report.replicates import over_replicates
 from rs_lightning.report.results import SCORES
 from rs_lightning.report.scan import parse_overrides
 from rs_lightning.report.sweep import Setting, Sweep, read_sweep
@@ -30,7 +30,7 @@ def summarize_sweep(sweep_dir: str | os.PathLike[str], *, baseline: str | None =
     """The table of report.csv: a row for each setting, prior and metric. Nothing is written.
 
     The swept keys come first, then `n`, `mean` and its 95% Student-t interval `low` to `high`, then the
-    `difference` from the baseline over the seeds that both have, with its interval and a `verdict`.
+    `difference` from the baseline over the seeds and folds that both have, with its interval and a `verdict`.
     A warning names the runs that are missing or damaged.
 
     Args:
@@ -86,16 +86,6 @@ def choose_baseline(sweep: Sweep, text: str | None) -> Baseline:
     return baseline
 
 
-def interval(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each column's count, mean and 95% half-width, over the values that are not NaN."""
-    n = np.isfinite(samples).sum(axis=0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.nansum(samples, axis=0) / n
-        variance = np.nansum((samples - mean) ** 2, axis=0) / (n - 1)
-        quantile = stdtrit(np.arange(len(samples) + 1) - 1, 0.975)[n]  # NaN for n < 2
-        return n, mean, quantile * np.sqrt(variance / n)
-
-
 def summarize(sweep: Sweep, baseline: Baseline) -> pd.DataFrame:
     rows = [
         (*setting.pick(sweep.keys), *row)
@@ -106,31 +96,31 @@ def summarize(sweep: Sweep, baseline: Baseline) -> pd.DataFrame:
     keys = [f"config.{key}" if key in COLUMNS else key for key in sweep.keys]
     table = pd.DataFrame(rows, columns=keys + COLUMNS)
     measured = table["metric"].isin(table.loc[table["n"] > 0, "metric"].unique())
-    return table[measured].reset_index(drop=True)
+    return table[measured & table["prior"].isin(sweep.priors)].reset_index(drop=True)
 
 
 def _rows(setting: Setting, partners: list[Setting], label: str) -> list[tuple[Any, ...]]:
-    n, mean, half = interval(np.array([run.scores for run in setting.runs.values()]))
+    n, mean, half = over_replicates(setting, {key: run.scores for key, run in setting.runs.items()}, len(SCORES))
     unpaired = None
     if len(partners) != 1:
         unpaired = "several baselines" if partners else "no baseline"
     elif partners[0] is setting:
         unpaired = "baseline"
     theirs = {} if unpaired else partners[0].runs
-    differences = [run.scores - theirs[seeds].scores for seeds, run in setting.runs.items() if seeds in theirs]
-    pairs, change, margin = interval(np.reshape(differences, (-1, len(SCORES))))
+    differences = {key: run.scores - theirs[key].scores for key, run in setting.runs.items() if key in theirs}
+    pairs, change, margin = over_replicates(setting, differences, len(SCORES))
     return [
         (
             *(prior, metric, n[i], mean[i], mean[i] - half[i], mean[i] + half[i]),
             *(label, pairs[i], change[i], change[i] - margin[i], change[i] + margin[i]),
-            unpaired or _verdict(metric, pairs[i], change[i], margin[i]),
+            unpaired or _verdict(metric, change[i], margin[i]),
         )
         for i, (prior, metric) in enumerate(SCORES)
     ]
 
 
-def _verdict(metric: str, pairs: int, change: float, margin: float) -> str:
-    if pairs < 2:
+def _verdict(metric: str, change: float, margin: float) -> str:
+    if np.isnan(margin):
         return "too few pairs"
     if abs(change) <= margin + _ROUNDING:
         return "within noise"

@@ -10,21 +10,26 @@ import numpy as np
 
 from rs_lightning.errors import InputError
 from rs_lightning.jobs.settings import effective_settings
-from rs_lightning.report.naming import REPLICATE_KEYS, belongs_to_head, describe, order
+from rs_lightning.report.naming import PRIORS, REPLICATE_KEYS, belongs_to_head, describe, order
 from rs_lightning.report.results import Replicate, Run
 from rs_lightning.report.scan import Problem, scan
 
-_GROUPS = ("data", "backbone", "optimizer", "trainer")
+_GROUPS = ("data", "backbone", "optimizer", "scheduler", "trainer")
 _FIRST_KEYS = ("data", "backbone", "imbalance", "batch_size")
 _SEEDS_LISTED = 20
 
 
 @dataclass
 class Setting:
-    """Runs that differ in their seeds alone."""
+    """Runs that differ in their seeds and their fold alone."""
 
     values: dict[str, Any]
     runs: dict[Replicate, Run] = field(default_factory=dict)
+
+    @property
+    def folds(self) -> int | None:
+        folds = self.values.get("data.folds")
+        return folds if isinstance(folds, int) and folds > 1 else None
 
     def pick(self, keys: Sequence[str]) -> tuple[Any, ...]:
         return tuple(self.values.get(key) for key in keys)
@@ -51,8 +56,21 @@ class Sweep:
         return sorted({setting.values["head"] for setting in self.settings}, key=lambda head: order([head]))
 
     @property
+    def varying_keys(self) -> list[str]:
+        return [key for key in self.keys if key != "head" or len(self.heads) > 1]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for setting in self.settings for run in setting.runs.values()]
+
+    @property
     def run_count(self) -> int:
-        return sum(len(setting.runs) for setting in self.settings)
+        return len(self.runs)
+
+    @property
+    def priors(self) -> list[str]:
+        """Those under which some run has scores."""
+        return [prior for prior in PRIORS if any(f"test/{prior}/accuracy" in run.logged for run in self.runs)]
 
     def blocks(self) -> list[list[Setting]]:
         """The settings in sets that differ in the head alone."""
@@ -111,23 +129,34 @@ def _swept_keys(settings: list[Setting]) -> tuple[list[str], list[str]]:
 
 
 def _missing_seeds(settings: list[Setting], keys: list[str], named: list[Problem]) -> list[Problem]:
-    """The seeds that a setting lacks beside the others, but for runs that are named already."""
+    """The seeds and folds that a setting lacks beside the others, but for runs that are named already."""
     replicates = sorted({replicate for setting in settings for replicate in setting.runs}, key=order)
     varying = [i for i, seeds in enumerate(zip(*replicates, strict=True)) if len(set(seeds)) > 1]
     config_keys = {key for setting in settings for run in setting.runs.values() for key in run.config_keys}
     claims = [claim for problem in named if (claim := _claim(problem, config_keys))]
     problems = []
     for setting in settings:
-        lacking = [replicate for replicate in replicates if replicate not in setting.runs]
+        lacking = [
+            replicate
+            for replicate in replicates
+            if replicate not in setting.runs and _has_fold(setting, replicate.fold)
+        ]
         for claim in claims:
             if lacking and _fits(claim, setting):
                 lacking = [seeds for seeds in lacking if tuple(map(claim.get, REPLICATE_KEYS, seeds)) != seeds]
         if lacking:
-            listed = [describe({REPLICATE_KEYS[i]: seeds[i] for i in varying}) for seeds in lacking[:_SEEDS_LISTED]]
+            listed = [
+                describe({REPLICATE_KEYS[i]: seeds[i] for i in varying if seeds[i] is not None})
+                for seeds in lacking[:_SEEDS_LISTED]
+            ]
             more = f" and {len(lacking) - len(listed):,} more" if len(lacking) > len(listed) else ""
             detail = f"No run with {', '.join(listed)}{more}."
             problems.append(Problem("missing", describe(setting.named(keys)), detail))
     return problems
+
+
+def _has_fold(setting: Setting, fold: Any) -> bool:
+    return fold is None if setting.folds is None else fold in range(setting.folds)
 
 
 def _claim(problem: Problem, config_keys: set[str]) -> dict[str, Any]:

@@ -25,7 +25,9 @@ def results(
 ) -> tuple[dict[str, Any], dict[str, Path]]:
     """The content of result.json, and the plots. The predictions and the plots are written here."""
     model, data, folder = parts.model, parts.data, job.directory / "predictions"
-    test = score(model, parts.data_module, "test", counts, job.config["trainer"].get("limit_test_batches"))
+    trainer = job.config["trainer"]
+    limit = int(trainer.get("fast_dev_run") or 0) or trainer.get("limit_test_batches")
+    test = score(model, parts.data_module, "test", counts, limit)
     _save_predictions(folder / "val.csv", validation, data.val if data else None, model.classes)
     _save_predictions(folder / "test.csv", test, data.test if data else None, model.classes)
     model.cpu()

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -30,6 +30,7 @@ class Outputs:
 
     def __init__(self, model: Classifier, module: LightningDataModule, stage: str, limit: float | None) -> None:
         self.model, self.module, self.stage, self.limit = model, module, stage, limit
+        self.hook = "test_dataloader" if stage == "test" else "val_dataloader"
         self.kept: list[tuple[Tensor, Tensor]] = []  # the first batches' backbone logits and targets, on the CPU
         self.per_row = True  # False for pixels and the like, which have several labels to an example
         self._all_kept = False
@@ -50,21 +51,32 @@ class Outputs:
             with torch.no_grad(), exact_kernels():
                 inputs, target = delivered(self.module, batch, self.model.device)
                 logits, target = self.model.logits(inputs).cpu(), target.cpu()
-            if not logits.amax(1).isfinite().all():
-                raise InputError("Training diverged: the model gives NaN. Lower lr, or set trainer.gradient_clip_val.")
+            self._check(logits, target)
             size, self.per_row = size + logits.numel(), logits.ndim == 2
             if size <= _MOST_LOGITS_KEPT and self.per_row:
                 self.kept.append((logits, target))
             yield logits, target
         self._all_kept = size <= _MOST_LOGITS_KEPT and self.per_row
 
+    def _check(self, logits: Tensor, target: Tensor) -> None:
+        if not logits.amax(1).isfinite().all():
+            raise InputError("Training diverged: the model gives NaN. Lower lr, or set trainer.gradient_clip_val.")
+        classes, ignored = len(self.model.classes), self.model.ignore_index
+        if len(outside := target[((target < 0) | (target >= classes)) & (target != ignored)]):
+            saved = " The trained model is saved in the run's model/ folder." * (self.stage == "test")
+            raise InputError(
+                f"{self.hook} gives the label {outside[0]}, and the classes run from 0 to {classes - 1}. "
+                f"Label an unknown example {ignored}.{saved}"
+            )
+
     def _batches(self) -> Iterable[Any]:
-        hook = "test_dataloader" if self.stage == "test" else "val_dataloader"
-        if not is_overridden(hook, self.module, LightningDataModule):
+        if not is_overridden(self.hook, self.module, LightningDataModule):
             return ()
-        loaders = each_loader(getattr(self.module, hook)())
+        loaders = each_loader(getattr(self.module, self.hook)())
         if len(loaders) > 1:
-            warnings.warn(f"{hook} gives {len(loaders)} loaders, and result.json scores the first alone.", stacklevel=2)
+            warnings.warn(
+                f"{self.hook} gives {len(loaders)} loaders, and result.json scores the first alone.", stacklevel=2
+            )
         return _limited(loaders[0], self.limit) if loaders else ()
 
 
@@ -81,9 +93,9 @@ def score(
     model: Classifier, module: LightningDataModule, stage: str, train_counts: list[int], limit: float | None = None
 ) -> HeldOut:
     """`limit` is the Trainer's, on the number or the share of batches."""
-    if is_overridden("test_dataloader" if stage == "test" else "val_dataloader", module, LightningDataModule):
-        module.setup(stage)
     outputs, priors = Outputs(model, module, stage, limit), scored_priors(as_head(model.head))
+    if is_overridden(outputs.hook, module, LightningDataModule):
+        module.setup(stage)
     scorers: dict[str, Scorer] = {}
     for batch in outputs.under(priors):
         scorers = scorers or {prior: Scorer(len(model.classes), binned=not outputs.per_row) for prior in priors}
@@ -106,4 +118,6 @@ def score(
 def _limited(loader: Any, limit: float | None) -> Iterable[Any]:
     if limit is None or (isinstance(limit, float) and limit == 1):
         return loader
+    if isinstance(limit, float) and not isinstance(getattr(loader, "dataset", loader), Sized):
+        raise InputError("A stream has no length to take a share of. Give trainer.limit_test_batches a whole number.")
     return islice(loader, limit if isinstance(limit, int) else math.ceil(limit * len(loader)))

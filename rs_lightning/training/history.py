@@ -11,8 +11,8 @@ from torch import Tensor
 
 from rs_lightning.heads import Head
 from rs_lightning.heads.foreign import as_head, is_head
-from rs_lightning.metrics import MOST_CLASSES_LOGGED
 from rs_lightning.mix import FLOOR
+from rs_lightning.vocabulary import MOST_CLASSES_LOGGED
 
 _MOST_POINTS = 256
 _COLLAPSED = 10 * FLOOR

@@ -16,6 +16,7 @@ from rs_lightning.score_tables import rate
 from rs_lightning.vocabulary import rarer_class
 
 _MOST_PANELS = 9
+_STYLES = (("o", 10, "-"), ("s", 5, "--"))  # each prior's marker, its size and its line: both show where they coincide
 _UNIT_RANGE = (-0.03, 1.03)
 
 
@@ -41,37 +42,40 @@ def draw_pr_curves(result: Mapping[str, Any], scorers: Mapping[str, Scorer]) -> 
 
 def _draw_pr_curve(axes: Axes, index: int, result: Mapping[str, Any], scorers: Mapping[str, Scorer]) -> None:
     trained = result["test"]["trained"]
-    for (prior, scores), marker, dashes in zip(result["test"].items(), "os", ("-", "--"), strict=False):
+    for (prior, scores), (marker, size, dashes) in zip(result["test"].items(), _STYLES, strict=False):
         precision, recall = scorers[prior].curves[index].precision_and_recall()
         steps, colour = (np.r_[0, recall], np.r_[precision[0], precision]), PRIOR_COLOURS[prior]
         axes.step(*steps, dashes, color=colour, linewidth=1.2, label=f"{prior} prior")
         point = scores["recall"][index], scores["precision"][index] or 0
-        axes.plot(*point, marker, color=colour, markeredgecolor="black", zorder=3, label=f"decisions under {prior}")
+        axes.plot(*point, marker, color=colour, ms=size, mec="black", zorder=3, label=f"decisions under {prior}")
         if scores["precision"][index] is None:
-            axes.annotate("never predicted", point, (7, -1), textcoords="offset points", fontsize=8)
+            axes.annotate("never predicted", point, (7, 5), textcoords="offset points", fontsize=8)
     rows = trained["support"][index]
     axes.axhline(rows / sum(trained["support"]), color="grey", linestyle=":", label="base rate")
     details = f"average precision {rate(trained['average_precision'][index])}, {rows:,} row{'s' * (rows > 1)}"
-    axes.set_title(f"{plot_label(result['classes'][index])}\n{details}", fontsize=10)
+    axes.set_title(f"class {plot_label(result['classes'][index])}\n{details}", fontsize=10)
     axes.set(xlabel="recall", ylabel="precision", xlim=_UNIT_RANGE, ylim=_UNIT_RANGE)
     axes.grid(alpha=0.3)
 
 
 def draw_reliability(result: Mapping[str, Any], scorers: Mapping[str, Scorer]) -> Figure:
-    figure = Figure(figsize=(6.5, 6.8), layout="constrained")
+    """Of the rarer of two classes, which is seldom the likeliest, and otherwise of each row's likeliest class."""
+    rarer = rarer_class(result["train_counts"]) if len(result["classes"]) == 2 else None
+    subject = "the likeliest class" if rarer is None else f"class {plot_label(result['classes'][rarer])}"
+    figure = Figure(figsize=(6.5, 6.5), layout="constrained")
     above, below = figure.subplots(2, 1, sharex=True, height_ratios=(3, 1))
     above.plot((0, 1), (0, 1), ":", color="grey", label="calibrated")
     for prior, scorer in scorers.items():
-        confidence, right, rows = (values.numpy() for values in reliability(scorer.tallies))
-        colour, error = PRIOR_COLOURS[prior], rate(result["test"][prior]["calibration_error"])
-        above.plot(confidence, right / rows, "o-", color=colour, label=f"{prior} prior, calibration error {error}")
-        above.vlines(confidence, *rate_interval(right, rows), color=colour, alpha=0.5)
-        below.plot(confidence, rows, "o-", color=colour)
-    above.set(title="Reliability on the test set", ylabel="share right, with its 95% interval", ylim=_UNIT_RANGE)
-    below.set(xlabel="probability of the likeliest class", ylabel="rows", xlim=_UNIT_RANGE)
-    below.set_yscale("symlog", linthresh=1, linscale=0.3)
-    below.set_ylim(0, 3 * max(1, sum(result["test"]["trained"]["support"])))
-    figure.legend(loc="outside lower center", fontsize=9)
+        bins = scorer.tallies["per_confidence"] if rarer is None else scorer.per_probability[rarer]
+        probability, right, rows = (values.numpy() for values in reliability(bins))
+        above.plot(probability, right / rows, "o-", color=PRIOR_COLOURS[prior], label=f"{prior} prior")
+        above.vlines(probability, *rate_interval(right, rows), color=PRIOR_COLOURS[prior], alpha=0.5)
+        below.plot(probability, rows, "o-", color=PRIOR_COLOURS[prior])
+    above.set(title="Reliability on the test set", ylabel="share of that class, with its 95% interval")
+    above.set_ylim(_UNIT_RANGE)
+    below.set(xlabel=f"probability of {subject}", ylabel="rows", xlim=_UNIT_RANGE)
+    below.set(ylim=(0.5, 3 * max(1, sum(result["test"]["trained"]["support"]))), yscale="log")
+    figure.legend(loc="outside lower center", ncols=3, fontsize=9)
     for axes in (above, below):
         axes.grid(alpha=0.3)
     return figure

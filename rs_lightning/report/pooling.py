@@ -1,0 +1,81 @@
+"""Scores of a cross-validation's test predictions taken together, in which each row stands once."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+
+from rs_lightning.files import spreadsheet_text
+from rs_lightning.intervals import rate_interval
+from rs_lightning.report.listing import Listing
+from rs_lightning.report.naming import count, describe
+from rs_lightning.report.per_class import classes_by_size
+from rs_lightning.report.replicates import pooled_counts, repeats
+from rs_lightning.report.results import Run
+from rs_lightning.report.sweep import Setting, Sweep
+from rs_lightning.vocabulary import rarer_class
+
+
+def pool_folds(sweep: Sweep) -> Listing | None:
+    blocks = defaultdict(list)
+    for setting in sweep.settings:
+        names = classes_by_size([setting])[0]
+        support = pooled_counts(setting, "trained", "support", names)
+        if setting.folds is None or not (support > 0).any():
+            continue
+        rarest = np.flatnonzero(support > 0)[-1]
+        folds = min(map(len, repeats(setting)))
+        extent = f"{folds} of {count(setting.folds, 'fold')}, {np.nansum(support):,.0f} rows"
+        title = f"{describe(setting.named(sweep.varying_keys))} ({extent}; the rarest is {names[rarest]!r})".strip()
+        for prior in sweep.priors:
+            correct, predicted = (pooled_counts(setting, prior, name, names) for name in ("correct", "predicted"))
+            tested = pooled_counts(setting, prior, "support", names)
+            if (known := tested > 0).any():
+                balanced = _percent((correct[known] / tested[known]).mean())
+                pr_auc = _percent(pooled_pr_auc(setting)) if prior == "trained" else ""
+                rates = [_rate(correct[rarest], rows[rarest]) for rows in (tested, predicted)]
+                blocks[title].append([prior, balanced, pr_auc, *rates])
+    note = "Each seed's folds are pooled, and the seeds averaged. The 95% intervals are for the number of rows."
+    if any(row[2] == "-" for rows in blocks.values() for row in rows):
+        note += " PR-AUC needs each fold's predictions/test.csv, with a column for every class."
+    header = ["prior", "balanced accuracy", "PR-AUC", "rarest's recall", "rarest's precision"]
+    return Listing("Test predictions pooled over folds (%)", header, dict(blocks), note) if blocks else None
+
+
+def pooled_pr_auc(setting: Setting) -> float:
+    """NaN if a fold's predictions are lost, or hold only the likeliest classes."""
+    from sklearn.metrics import average_precision_score
+
+    values = []
+    for runs in repeats(setting):
+        classes = runs[0].classes
+        try:
+            rows = pd.concat([_predictions(run) for run in runs])
+            labels = rows["label"].to_numpy()
+            wanted = [classes[rarer_class(runs[0].train_counts.tolist())]] if len(classes) == 2 else classes
+            tested = {name: own for name in wanted if (own := labels == spreadsheet_text(name)).any()}
+            scores = [average_precision_score(own, rows[f"p_{name}"]) for name, own in tested.items()]
+        except (OSError, KeyError, ValueError):
+            return math.nan
+        values.append(sum(scores) / len(scores) if scores else math.nan)
+    return sum(values) / len(values)
+
+
+def _predictions(run: Run) -> pd.DataFrame:
+    path = run.directory / "predictions" / "test.csv"
+    rows = pd.read_csv(path, dtype={"label": str, "prediction": str}, na_filter=False, float_precision="round_trip")
+    if len(rows) != run.per_class["trained", "support"].sum():
+        raise ValueError(f"{path} is cut short")
+    return rows
+
+
+def _percent(value: float) -> str:
+    return "-" if math.isnan(value) else f"{100 * value:.2f}"
+
+
+def _rate(hits: float, rows: float) -> str:
+    if not rows > 0:
+        return "-"
+    low, high = rate_interval(hits, rows)
+    return f"{100 * hits / rows:.1f} ({100 * low:.1f}-{100 * high:.1f})"

@@ -211,7 +211,7 @@ def test_many_classes_keep_the_fit_and_the_state_small(rng, monkeypatch):
 def test_the_table(rng):
     shift = LabelShift.fit(*outputs(rng, 500, TRAINED), classes=["ant", "b\x1b[2J\n", "猫", "dog"], prior=TRAINED)
     estimate = shift.estimate(outputs(rng, 1000, REVERSED)[0], confidence=0.9)
-    header, *rows, verdict = str(estimate).splitlines()
+    header, *rows, _, verdict = str(estimate).splitlines()
     assert header.split() == ["class", "training", "estimated", "90%", "interval"]
     numbers = [f"{value[3]:.2%}" for value in (TRAINED, estimate.prior, estimate.low, estimate.high)]
     assert rows[3].split() == ["dog", *numbers[:3], "to", numbers[3]]
@@ -228,7 +228,7 @@ def test_state_survives_json(rng, shift):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format": 2}, "Upgrade"), ({"bias": [0]}, "damaged"), ({"slope": None}, "damaged")]
+    ("change", "message"), [({"format": 3}, "Upgrade"), ({"bias": [0]}, "damaged"), ({"slope": None}, "damaged")]
 )
 def test_bad_state(shift, change, message):
     with pytest.raises(InputError, match=message):

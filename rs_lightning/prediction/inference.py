@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -12,10 +13,13 @@ from torch import Tensor
 from rs_lightning.errors import InputError
 from rs_lightning.heads.foreign import as_head
 from rs_lightning.mix import add_per_class, as_shares
+from rs_lightning.prediction.last_features import recorded_features
 from rs_lightning.prediction.priors import by_class_name, sample_rows
 from rs_lightning.prediction.saved_model import SavedModel
+from rs_lightning.shift.columns import Features
+from rs_lightning.shift.estimates import widen
 from rs_lightning.shift.label_shift import LabelShift
-from rs_lightning.shift.verdict import ShiftEstimate
+from rs_lightning.shift.verdict import ShiftEstimate, check_adapt
 from rs_lightning.tensors import evaluation_batch_size, exact_kernels
 from rs_lightning.training.batch_forms import backbone_logits
 from rs_lightning.vocabulary import check_prior_name
@@ -41,24 +45,36 @@ class Inference:
 
     @torch.no_grad()
     def logits(self, raw: Any) -> Tensor:
-        logits = self.model.encoder.apply(self._forward, raw, self.batch_size, self._move)
-        if logits.isnan().any():
-            raise InputError("The model gives NaN for some of these inputs. Check them for NaN and huge values.")
-        return logits
+        return self._apply(self._forward, raw)
 
-    def rule(self, prior: Any) -> Callable[[Tensor], Tensor]:
+    @torch.no_grad()
+    def observe(self, raw: Any) -> tuple[Tensor, np.ndarray | None]:
+        """The logits, and what the check of an estimate needs: a row of bins per input, if the model has any."""
+        check, encoder = self.shift.feature_check, self.model.encoder
+        if check is None:
+            return self.logits(raw), None
+        if check.named:
+            return self.logits(raw), check.bins(Features(encoder.named_columns(encoder.encode(raw))))
+        with recorded_features(self.model.backbone) as seen:
+            both = self._apply(lambda batch: torch.hstack([self._forward(batch), seen.pop()]), raw)
+        classes = len(self.model.classes)
+        return both[:, :classes], check.bins(Features(both[:, classes:]))
+
+    def rule(self, prior: Any, adapt: str = "auto") -> Callable[[Tensor], Tensor]:
         """From the backbone's logits to logits under `prior`. Only an estimated mix comes with calibration."""
+        check_adapt(adapt)
         model = self.model
         if isinstance(prior, ShiftEstimate):
             if prior.classes != model.classes:
                 raise InputError("This estimate is for a model with other classes. Estimate again with this one.")
-            shift = self._shift()
-            as_trained = self.rule(shift.trained)
-            if prior.unchanged:
+            as_trained = self.rule(self.shift.trained)
+            if prior.under(adapt).unchanged:
                 return as_trained
-            # Calibration is a slope and an offset per class. In this form it also suits ONNX and dense outputs.
-            offset = shift.log_likelihood(torch.zeros(1, len(shift.classes)))[0] + torch.tensor(prior.applied).log()
-            return lambda logits: add_per_class(as_trained(logits) / shift.temperature, offset)
+            # The correction is a slope and an offset per class. In this form it also suits ONNX and dense outputs.
+            slope, offset = self.shift.correction(prior, adapt)
+            trained = torch.from_numpy(self.shift.trained)
+            offset = widen(offset - slope * trained[trained > 0].log(), trained > 0, -math.inf)
+            return lambda logits: add_per_class(as_trained(logits) * slope, offset)
         if isinstance(prior, str):
             check_prior_name(prior)
         elif isinstance(prior, Mapping | pd.Series):
@@ -68,14 +84,21 @@ class Inference:
         return partial(self.head.under_prior, prior=prior)
 
     def estimate(self, logits: Iterable[Tensor], confidence: float = 0.95) -> ShiftEstimate:
-        shift = self._shift()
+        shift = self.shift
         sample = sample_rows(logits, len(self.model.classes))
         return shift.estimate(self.rule(shift.trained)(sample), confidence=confidence)
 
-    def _shift(self) -> LabelShift:
+    @property
+    def shift(self) -> LabelShift:
         if self.model.shift is None:
             raise InputError("This model's head cannot change its prior, so it cannot estimate one. Use another head.")
         return self.model.shift
+
+    def _apply(self, network: Callable[[Any], Tensor], raw: Any) -> Tensor:
+        outputs = self.model.encoder.apply(network, raw, self.batch_size, self._move)
+        if outputs.isnan().any():
+            raise InputError("The model gives NaN for some of these inputs. Check them for NaN and huge values.")
+        return outputs
 
     def _forward(self, batch: Any) -> Tensor:
         with exact_kernels():

@@ -5,7 +5,9 @@ The fit adds the log of the validation counts to these, so the validation mix ne
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -44,6 +46,28 @@ class Calibration:
         covariance = self.covariance.to(derivative)
         return (derivative @ covariance if covariance.ndim == 2 else derivative * covariance) @ derivative.T
 
+    def soft_confusion(self, trained: Tensor) -> Tensor | None:
+        """Each class's summed probabilities on the validation rows, (K, K), which the covariance holds if whole."""
+        if self.covariance.ndim == 1:
+            return None
+        precision, trend = _prior(trained)
+        information = torch.linalg.pinv(self.covariance) - precision.diag() + torch.outer(trend, trend)
+        confused = (-information[1:, 1:]).fill_diagonal_(0).clamp(min=0)
+        return confused + (self.counts - confused.sum(1)).clamp(min=0).diag()
+
+    def state(self) -> dict[str, Any]:
+        return {name: value.tolist() if isinstance(value, Tensor) else value for name, value in vars(self).items()}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
+        bias, covariance, counts, misfit = (
+            torch.tensor(state[key], dtype=torch.float64) for key in ("bias", "covariance", "counts", "misfit")
+        )
+        sizes = {bias.shape, counts.shape, misfit.shape}
+        if sizes != {(classes,)} or covariance.shape not in ((classes + 1,), (classes + 1, classes + 1)):
+            raise ValueError("its sizes disagree")
+        return cls(float(state["slope"]), bias, covariance, counts, misfit, bool(state["proven"]))
+
 
 def count_derivative(scores: Tensor, posterior: Tensor) -> Tensor:
     """The (K, 1 + K) derivative of the expected class counts, `posterior.sum(0)`, in (slope, *bias)."""
@@ -55,46 +79,34 @@ def _centred(scores: Tensor, posterior: Tensor) -> Tensor:
     return scores - (posterior * scores).sum(1, keepdim=True)
 
 
-def rows_to_fit(labels: Tensor, classes: int) -> Tensor:
-    """All rows, or for a huge validation set an even spread of each common class's rows. Rare classes keep theirs."""
+def rows_to_fit(labels: Tensor, classes: int, room: int | None = None) -> Tensor:
+    """All rows, or for a huge validation set an even spread of each common class's rows. Rare classes keep theirs.
+
+    Where even a row of each class is too many, an even spread of the classes gets one.
+    """
     counts = torch.bincount(labels, minlength=classes)
-    room, cap = _MOST_CELLS // classes, int(counts.max())
+    room, cap = room or max(_MOST_CELLS // classes, 100), int(counts.max())
     while cap > 1 and counts.clamp(max=cap).sum() > room:
         cap = int(cap * 0.95)
     order = labels.argsort(stable=True)
     size = counts[labels[order]]
     rank = torch.arange(len(labels), device=labels.device) - (counts.cumsum(0) - counts)[labels[order]]
-    return order[rank * cap % size < cap]
+    kept = order[rank * cap % size < cap]
+    return kept if len(kept) <= room else kept[torch.arange(room) * len(kept) // room]
 
 
 def fit_calibration(scores: Tensor, labels: Tensor, trained: Tensor) -> Calibration:
-    """The most probable slope and biases, by Newton's method, with Laplace's approximation for their covariance."""
-    problem = _Problem(scores, labels, trained)
-    parameters = problem.centre.clone()
-    if scores.numel() > 1:
-        parameters[0] = 10 / max(10.0, float(scores.std()))  # a saturated softmax has no curvature to go by
-    loss, posterior = problem.evaluate(parameters)
-    for _ in range(60):
-        gradient, step = problem.newton_step(parameters, posterior)
-        promised = -float(gradient @ step)
-        if promised < 1e-8:
-            break
-        for halvings in range(30):
-            trial = parameters + step / 2**halvings
-            trial[0].clamp_(min=_LEAST_SLOPE)
-            trial_loss, trial_posterior = problem.evaluate(trial)
-            if trial_loss < loss:
-                break
-        else:
-            break
-        parameters, loss, posterior = trial, trial_loss, trial_posterior
+    """The most probable slope and biases, with Laplace's approximation for their covariance."""
+    counts = torch.bincount(labels, minlength=scores.shape[1]).to(scores)
+    problem = Objective(scores, labels, counts.log(), *_prior(trained))
+    parameters, loss, posterior = problem.solve()
     slope, bias = float(parameters[0]), parameters[1:]
-    bias = bias - _caution(torch.add(bias, scores, alpha=slope), problem.counts, trained)
-    gain, freedom = problem.evaluate(problem.centre)[0] - loss, int(problem.counts.count_nonzero())
+    bias = bias - _caution(torch.add(bias, scores, alpha=slope), counts, trained)
+    gain, freedom = problem.evaluate(problem.centre)[0] - loss, int(counts.count_nonzero())
     proven = 2 * gain > freedom + 3 * math.sqrt(2 * freedom)  # three standard deviations of chi-squared
-    misfit = _rehearse(torch.add(bias, scores, alpha=slope), labels, problem.counts)
+    misfit = _rehearse(torch.add(bias, scores, alpha=slope), labels, counts)
     covariance = problem.covariance(posterior)
-    return Calibration(slope, bias.cpu(), covariance.cpu(), problem.counts.cpu(), misfit.cpu(), proven)
+    return Calibration(slope, bias.cpu(), covariance.cpu(), counts.cpu(), misfit.cpu(), proven)
 
 
 def _rehearse(log_likelihood: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
@@ -123,27 +135,50 @@ def _caution(log_likelihood: Tensor, counts: Tensor, trained: Tensor) -> Tensor:
     return (claimed / counts).clamp(min=1).log() + overshoot
 
 
-class _Problem:
-    """The penalised cross-entropy of the validation labels, as a function of (slope, *bias)."""
+def _prior(trained: Tensor) -> tuple[Tensor, Tensor]:
+    """The prior's precision is diag(precision) − trend trendᵀ, by Sherman and Morrison's formula."""
+    frequency = trained.log() - trained.log().mean()
+    trend = frequency / _BIAS_SD**2 / (_TREND_SD**-2 + frequency @ frequency / _BIAS_SD**2).sqrt()
+    return trained.new_tensor([_SLOPE_SD**-2] + [_BIAS_SD**-2] * len(trained)), torch.cat([trend.new_zeros(1), trend])
 
-    def __init__(self, scores: Tensor, labels: Tensor, trained: Tensor) -> None:
-        self.scores, self.labels = scores, labels
-        classes = scores.shape[1]
-        self.counts = torch.bincount(labels, minlength=classes).to(scores)
-        self.centre = scores.new_tensor([1.0] + [0.0] * classes)
-        # The prior's precision is diag(self.precision) − trend trendᵀ, by Sherman and Morrison's formula.
-        self.precision = scores.new_tensor([_SLOPE_SD**-2] + [_BIAS_SD**-2] * classes)
-        frequency = trained.log() - trained.log().mean()
-        trend = frequency / _BIAS_SD**2 / (_TREND_SD**-2 + frequency @ frequency / _BIAS_SD**2).sqrt()
-        self.trend = torch.cat([trend.new_zeros(1), trend])
+
+class Objective:
+    """The penalised cross-entropy of `slope · scores + bias + offset`, as a function of (slope, *bias)."""
+
+    def __init__(self, scores: Tensor, labels: Tensor, offset: Tensor, precision: Tensor, trend: Tensor) -> None:
+        self.scores, self.labels, self.offset, self.precision, self.trend = scores, labels, offset, precision, trend
+        self.counts = torch.bincount(labels, minlength=scores.shape[1]).to(scores)
+        self.centre = scores.new_tensor([1.0] + [0.0] * scores.shape[1])
+
+    def solve(self) -> tuple[Tensor, float, Tensor]:
+        """The best parameters by Newton's method, with their loss and posterior."""
+        parameters = self.centre.clone()
+        if self.scores.numel() > 1:
+            parameters[0] = 10 / max(10.0, float(self.scores.std()))  # a saturated softmax has no curvature to go by
+        loss, posterior = self.evaluate(parameters)
+        for _ in range(60):
+            gradient, step = self.newton_step(parameters, posterior)
+            promised = -float(gradient @ step)
+            if promised < 1e-8:
+                break
+            for halvings in range(30):
+                trial = parameters + step / 2**halvings
+                trial[0].clamp_(min=_LEAST_SLOPE)
+                trial_loss, trial_posterior = self.evaluate(trial)
+                if trial_loss < loss:
+                    break
+            else:
+                break
+            parameters, loss, posterior = trial, trial_loss, trial_posterior
+        return parameters, loss, posterior
 
     def _prior_times(self, vector: Tensor) -> Tensor:
         return self.precision * vector - self.trend * (self.trend @ vector)
 
     def evaluate(self, parameters: Tensor) -> tuple[float, Tensor]:
-        logits = torch.add(parameters[1:] + self.counts.log(), self.scores, alpha=float(parameters[0]))
-        logs, offset = logits.log_softmax(1), parameters - self.centre
-        loss = offset @ self._prior_times(offset) / 2 - logs.gather(1, self.labels[:, None]).sum()
+        logits = torch.add(parameters[1:] + self.offset, self.scores, alpha=float(parameters[0]))
+        logs, away = logits.log_softmax(1), parameters - self.centre
+        loss = away @ self._prior_times(away) / 2 - logs.gather(1, self.labels[:, None]).sum()
         return float(loss), logs.exp_()
 
     def _slope_terms(self, posterior: Tensor) -> tuple[Tensor, Tensor]:

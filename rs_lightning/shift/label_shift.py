@@ -1,6 +1,7 @@
 """Adapting any classifier's outputs to a class mix that has changed since training."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -11,14 +12,14 @@ from torch import Tensor
 from rs_lightning.errors import InputError
 from rs_lightning.files import check_format
 from rs_lightning.mix import as_shares
-from rs_lightning.shift import noise
 from rs_lightning.shift.calibration import Calibration, fit_calibration, rows_to_fit
-from rs_lightning.shift.outputs import label_columns, log_probabilities, read_outputs
-from rs_lightning.shift.verdict import ShiftEstimate
-from rs_lightning.solver.estimate import estimate_prior
+from rs_lightning.shift.check import Check, FeatureCheck, read_features
+from rs_lightning.shift.estimates import Estimator, widen
+from rs_lightning.shift.outputs import label_columns, like_outputs, log_probabilities, read_outputs
+from rs_lightning.shift.verdict import ShiftEstimate, check_adapt
 from rs_lightning.vocabulary import check_prior_name
 
-_FORMAT = 1
+_FORMAT = 2
 _HIGHEST_FLOOR = math.log(0.01)
 
 
@@ -45,12 +46,22 @@ class LabelShift:
     _trained_is_counted: bool  # on the validation labels, and so noisy
     _floor: float  # the score of a probability of exactly 0
     _calibration: Calibration
+    _check: Check | None = None  # format 1 had none
 
     def __init__(self) -> None:
         raise TypeError("Build a LabelShift with LabelShift.fit(outputs, labels) or LabelShift.from_state_dict(state).")
 
     @classmethod
-    def fit(cls, outputs: Any, labels: Any, *, classes: Any = None, prior: Any = None, logits: bool = False) -> Self:
+    def fit(
+        cls,
+        outputs: Any,
+        labels: Any,
+        *,
+        classes: Any = None,
+        prior: Any = None,
+        logits: bool = False,
+        features: Any = None,
+    ) -> Self:
         """Calibrate on labelled rows that the model was not trained on.
 
         Args:
@@ -59,16 +70,18 @@ class LabelShift:
             classes: The class of each column, such as `model.classes_`. By default the sorted labels, or 0 to K − 1.
             prior: Counts or shares of the training mix. By default the validation labels' mix stands in for it.
             logits: Whether `outputs`, here and in every later call, are logits or log-probabilities.
+            features: The model's inputs for these rows, as an array or a data frame, for the full check of new rows.
         """
         self = object.__new__(cls)
         values = read_outputs(outputs, logits)
         self.classes, columns = label_columns(labels, classes, values.shape)
+        table = None if features is None else read_features(features, len(values))
         self._logits, self._trained_is_counted = bool(logits), prior is None
         if prior is None:
             if len(values) == 0:
                 raise InputError("There are no validation rows to take the training mix from. Pass some, or prior=.")
             counts = torch.bincount(columns[columns >= 0], minlength=len(self.classes)).double().clamp(min=0.5)
-            ever_possible = (values > (-math.inf if logits else 0)).any(0).cpu()
+            ever_possible = values.amax(0).cpu() > (-math.inf if logits else 0)
             prior = counts * (ever_possible if logits else ever_possible | (counts >= 1))
         self._trained = as_shares(prior, self.classes)
 
@@ -83,6 +96,7 @@ class LabelShift:
         self._floor = min(lowest - math.log(2), _HIGHEST_FLOOR)
         scores.nan_to_num_(neginf=self._floor)
         self._calibration = fit_calibration(scores, targets[chosen].to(scores.device), self._trained[known].to(scores))
+        self._check = Check.fit(scores, targets[chosen].numpy(), table, rows[chosen].numpy())
         return self
 
     @property
@@ -100,74 +114,103 @@ class LabelShift:
         """What calibration adds to each class's log-likelihood."""
         return self._widen(self._calibration.bias, 0.0).numpy()
 
+    @property
+    def feature_check(self) -> FeatureCheck | None:
+        """The summaries of the features that `fit` was given."""
+        return self._check.features if self._check else None
+
     def log_likelihood(self, outputs: Any) -> Any:
         """Calibrated (N, K) log-likelihoods, as `estimate_prior` takes them."""
-        logs = self._widen(self._calibration.log_likelihood(self._read(outputs)), -math.inf)
-        return logs if isinstance(outputs, Tensor) else logs.numpy()
+        return like_outputs(self._widen(self._calibration.log_likelihood(self._read(outputs)), -math.inf), outputs)
 
-    def estimate(self, outputs: Any, *, confidence: float = 0.95) -> ShiftEstimate:
-        """The class mix of unlabelled rows, with intervals and a verdict on whether it has shifted."""
+    def estimate(
+        self, outputs: Any, *, confidence: float = 0.95, features: Any = None, labels: Any = None
+    ) -> ShiftEstimate:
+        """The class mix of new rows, with intervals, and a verdict on whether it has shifted and can be trusted.
+
+        Args:
+            outputs: The model's outputs.
+            confidence: The intervals' level.
+            features: As for `fit`. Without them only the outputs are checked.
+            labels: One per row, None or NaN where unknown. The known ones must be a random sample.
+        """
         if not 0 < confidence < 1:
             raise InputError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}.")
-        scores, calibration = self._read(outputs), self._calibration
+        scores = self._read(outputs)
         if len(scores) == 0:
             raise InputError("There are no rows to estimate a mix from.")
-        trained = self._trained[self._trained > 0].to(scores)
-        logs = calibration.log_likelihood(scores)
-        found = estimate_prior(logs, start=trained)
-        mix = estimate_prior(logs, smoothing=noise.pseudo_counts(len(logs), calibration), start=trained).prior
-        errors = noise.standard_errors(scores, calibration, found.prior)
-        low, high = noise.intervals(found.prior, errors, confidence)
-        trained_rows = max(float(calibration.counts.sum()), 1) if self._trained_is_counted else math.inf
-        p_value, signal = noise.evidence(scores, calibration, found.prior, trained, trained_rows)
-        shifted = p_value < 1 - confidence
-        applied = trained.lerp(mix, signal if shifted else 0.0)
-        mixes = torch.stack([mix, low.minimum(mix), high.maximum(mix), applied])
-        prior, lows, highs, used = self._widen(mixes, 0.0).cpu().numpy()
-        return ShiftEstimate(
-            classes=list(self.classes),
-            trained=self.trained,
-            prior=prior,
-            low=lows,
-            high=highs,
-            confidence=confidence,
-            shifted=shifted,
-            p_value=p_value,
-            applied=used,
-            unchanged=not (shifted or calibration.proven),
-            identifiable=found.identifiable,
-            rows=len(scores),
-        )
+        return self._estimator.estimate(scores, confidence, features, labels)
 
-    def adapt(self, outputs: Any, *, prior: Any = "estimate") -> Any:
+    def adapt(
+        self, outputs: Any, *, prior: Any = "estimate", features: Any = None, labels: Any = None, adapt: str = "auto"
+    ) -> Any:
         """Calibrated (N, K) probabilities under a class mix.
 
-        Where neither an estimated shift nor the need for calibration exceeds noise, the model's own are kept.
+        The model's own are kept if neither an estimated shift nor the need for calibration exceeds noise, or if the
+        estimate is not trusted.
 
         Args:
             outputs: The model's outputs.
             prior: "estimate" to estimate the mix from these rows, an earlier `ShiftEstimate`, "trained", "uniform",
                 or counts or shares.
+            features: As for `estimate`.
+            labels: As for `estimate`. The biases are refitted on them.
+            adapt: "always" adapts even to an estimate that is not trusted.
         """
         scores = self._read(outputs)
-        if isinstance(prior, str):
-            check_prior_name(prior)
-            if prior == "estimate" and len(scores):
-                prior = self.estimate(outputs)
-            else:
-                prior = self._trained.sign() if prior == "uniform" else self._trained
+        slope, offset = self.correction(self._prior(outputs, prior, features, labels, adapt), adapt)
+        return like_outputs(self._widen(scores.mul_(slope).add_(offset.to(scores)).softmax(1), 0.0), outputs)
+
+    def predict(
+        self, outputs: Any, *, prior: Any = "estimate", features: Any = None, labels: Any = None, adapt: str = "auto"
+    ) -> np.ndarray:
+        """The most probable class of each row under `adapt`."""
+        adapted = self.adapt(outputs, prior=prior, features=features, labels=labels, adapt=adapt)
+        return self._names()[torch.as_tensor(adapted).argmax(1).cpu().numpy()]
+
+    def correction(self, prior: Any, adapt: str = "auto") -> tuple[float, Tensor]:
+        """Logits under a mix or an estimate are `slope · log(probability / training share) + offset`.
+
+        The offset covers the classes that the model was trained on.
+        """
+        check_adapt(adapt)
+        known = self._trained > 0
+        if isinstance(prior, ShiftEstimate):
+            prior = prior.under(adapt)
+            if prior.refit is not None:
+                return prior.refit[0], torch.tensor(prior.refit[1])
         estimated = isinstance(prior, ShiftEstimate)
-        mix = as_shares(prior.applied if estimated else prior, self.classes)[self._trained > 0]
+        mix = as_shares(prior.applied if estimated else prior, self.classes)[known]
         if not mix.any():
             raise InputError("prior gives a share only to classes that the model was not trained on.")
-        logs = scores if estimated and prior.unchanged else self._calibration.log_likelihood(scores)
-        adapted = self._widen(logs.add_(mix.log().to(logs)).softmax(1), 0.0)
-        return adapted if isinstance(outputs, Tensor) else adapted.numpy()
+        if estimated and prior.unchanged:
+            return 1.0, mix.log()
+        return self._calibration.slope, self._calibration.bias + mix.log()
 
-    def predict(self, outputs: Any, *, prior: Any = "estimate") -> np.ndarray:
-        """The most probable class of each row under `adapt`."""
-        columns = torch.as_tensor(self.adapt(outputs, prior=prior)).argmax(1)
-        return np.asarray(self.classes)[columns.cpu().numpy()]
+    def _prior(self, outputs: Any, prior: Any, features: Any, labels: Any, adapt: str) -> Any:
+        """A named prior as shares or an estimate."""
+        estimating = isinstance(prior, str) and prior == "estimate"
+        if labels is not None and not estimating:
+            raise InputError('labels inform prior="estimate" only. Leave them out, or pass them to estimate.')
+        if not isinstance(prior, str):
+            return prior
+        check_prior_name(prior)
+        if not (estimating and len(outputs)):
+            return self._trained.sign() if prior == "uniform" else self._trained
+        estimate = self.estimate(outputs, features=features, labels=labels)
+        if not estimate.trusted and adapt == "auto":
+            warnings.warn(estimate.warning(), stacklevel=3)
+        return estimate
+
+    def _names(self) -> np.ndarray:
+        """As objects where NumPy would change them: mixed types, or integers too wide for it."""
+        names = np.asarray(self.classes)
+        return names if names.tolist() == self.classes else np.asarray(self.classes, dtype=object)
+
+    @property
+    def _estimator(self) -> Estimator:
+        check = self._check or Check.from_calibration(self._calibration, self._trained[self._trained > 0])
+        return Estimator(self.classes, self._trained, self._trained_is_counted, self._calibration, check)
 
     def state_dict(self) -> dict[str, Any]:
         """Everything fitted, as values that JSON can hold."""
@@ -178,12 +221,8 @@ class LabelShift:
             "trained": self._trained.tolist(),
             "trained_is_counted": self._trained_is_counted,
             "floor": self._floor,
-            "slope": self._calibration.slope,
-            "bias": self._calibration.bias.tolist(),
-            "covariance": self._calibration.covariance.tolist(),
-            "counts": self._calibration.counts.tolist(),
-            "misfit": self._calibration.misfit.tolist(),
-            "proven": self._calibration.proven,
+            **self._calibration.state(),
+            "check": self._check and self._check.state(),
         }
 
     @classmethod
@@ -193,20 +232,11 @@ class LabelShift:
         try:
             self.classes, self._logits = list(state["classes"]), bool(state["logits"])
             self._trained_is_counted, self._floor = bool(state["trained_is_counted"]), float(state["floor"])
-            self._trained, bias, covariance, counts, misfit = (
-                torch.tensor(state[key], dtype=torch.float64)
-                for key in ("trained", "bias", "covariance", "counts", "misfit")
-            )
-            self._calibration = Calibration(
-                float(state["slope"]), bias, covariance, counts, misfit, bool(state["proven"])
-            )
-            as_shares(self._trained, self.classes)
-            size = int((self._trained > 0).sum())
-            if {bias.shape, counts.shape, misfit.shape} != {(size,)} or covariance.shape not in (
-                (size + 1,),
-                (size + 1, size + 1),
-            ):
-                raise ValueError("its sizes disagree")
+            self._trained = torch.tensor(state["trained"], dtype=torch.float64)
+            size = int((as_shares(self._trained, self.classes) > 0).sum())
+            self._calibration = Calibration.restored(state, size)
+            if state["format"] > 1 and state["check"] is not None:
+                self._check = Check.restored(state["check"], size)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The label-shift state is damaged ({error!r}). Restore it, or fit again.") from error
         return self
@@ -220,7 +250,4 @@ class LabelShift:
         return logs.sub_(self._trained[known].log().to(logs)).nan_to_num_(neginf=self._floor)
 
     def _widen(self, values: Tensor, fill: float) -> Tensor:
-        """Give the classes that the model never saw their columns back."""
-        wide = values.new_full((*values.shape[:-1], len(self.classes)), fill)
-        wide[..., self._trained > 0] = values
-        return wide
+        return widen(values, self._trained > 0, fill)

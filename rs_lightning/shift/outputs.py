@@ -9,15 +9,16 @@ import torch
 from torch import Tensor
 
 from rs_lightning.errors import InputError
-from rs_lightning.solver.likelihood import bad_row
+from rs_lightning.solver.likelihood import bad_row, for_float64
 from rs_lightning.tensors import as_tensor
 
+UNKNOWN, UNLABELLED = -1, -2  # in place of a label's column
 _SUM_TOLERANCE = 0.05  # probabilities that were rounded for a file, or held in bfloat16, still pass
 
 
 def read_outputs(outputs: Any, logits: bool, columns: int | None = None) -> Tensor:
     """The outputs as an (N, K) tensor. A vector is the second of two classes, as binary models give it."""
-    values = as_tensor(outputs, "outputs").detach()
+    values = for_float64(as_tensor(outputs, "outputs").detach())
     if values.ndim == 1 and columns in (None, 2):
         values = values.double()
         values = torch.stack([torch.zeros_like(values) if logits else 1 - values, values], 1)
@@ -39,50 +40,101 @@ def read_outputs(outputs: Any, logits: bool, columns: int | None = None) -> Tens
     return values
 
 
+def like_outputs(values: Tensor, outputs: Any) -> Any:
+    """An array for an array, and a tensor on the same device for a tensor: in float32 if it has no float64."""
+    if not isinstance(outputs, Tensor):
+        return values.numpy()
+    return values if values.device == outputs.device else values.float().to(outputs.device)
+
+
 def log_probabilities(values: Tensor, logits: bool) -> Tensor:
     """Float64 logs, normalised over the columns given. A row with nothing left in them is -inf throughout."""
     logs = values.double() if logits else values.double().log()
     return logs.log_softmax(1).nan_to_num_(nan=-math.inf, neginf=-math.inf)
 
 
-def _plain_list(values: Any, name: str) -> list[Any]:
-    array = np.asarray(values.cpu() if isinstance(values, Tensor) else values, dtype=object)
+def is_missing(value: Any) -> bool:
+    """None, NaN, pandas's NA and NaT, and empty text."""
+    if isinstance(value, str):
+        return not value
+    return value is None or type(value).__name__ == "NAType" or bool(np.any(value != value))
+
+
+def text_of(value: Any) -> str:
+    """A value as a file would hold it, where 1.0 and 1 are the same class."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else value)
+
+
+def _plain_list(values: Any, name: str, *, gaps: bool = False) -> list[Any]:
+    """With `gaps`, a missing entry is None."""
+    array = np.asarray(values.tolist() if isinstance(values, Tensor) else values, dtype=object)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:
         raise InputError(f"{name} must be a flat list of class names or numbers, but has shape {array.shape}.")
     items = [item.item() if isinstance(item, np.generic) else item for item in array]
     for position, item in enumerate(items):
-        if not isinstance(item, str | int | float) or item != item:
+        if gaps and is_missing(item):
+            items[position] = None
+        elif isinstance(item, bytes):
+            items[position] = text_of(item)
+        elif not isinstance(item, str | int | float) or item != item:
             raise InputError(f"Entry {position} of {name} is {item!r}, not text or a number. Drop or mend it.")
     return items
 
 
-def label_columns(labels: Any, classes: Any, shape: torch.Size) -> tuple[list[Any], Tensor]:
-    """The columns' classes, and each label's column: -1 for a class that the model does not know."""
-    rows, columns = shape
-    labels = _plain_list(labels, "labels")
+def _one_per_row(labels: Any, rows: int, *, gaps: bool) -> list[Any]:
+    labels = _plain_list(labels, "labels", gaps=gaps)
     if len(labels) != rows:
         raise InputError(f"There are {rows} rows of outputs but {len(labels)} labels. Pass one label per row.")
+    return labels
+
+
+def label_columns(labels: Any, classes: Any, shape: torch.Size) -> tuple[list[Any], Tensor]:
+    """The columns' classes, and each label's column: UNKNOWN for a class that the model does not know."""
+    rows, columns = shape
+    labels = _one_per_row(labels, rows, gaps=False)
     seen = set(labels)
     names = _guess_classes(seen, columns) if classes is None else _plain_list(classes, "classes")
     if len(names) != columns or len(set(names)) != columns:
         raise InputError(f"classes must name each of the {columns} columns once, but has {len(set(names))} names.")
-    column = {name: index for index, name in enumerate(names)}
-    if all(isinstance(name, str) for name in names) and seen <= set(range(columns)):
-        column = {index: index for index in range(columns)}
-    unknown = sorted(seen - column.keys(), key=str)
-    if unknown and len(unknown) == len(seen):
-        raise InputError(f"No label is among the classes: labels are like {unknown[:3]}, classes like {names[:3]}.")
-    if unknown:
+    column = _match(seen, names)
+    if unknown := sorted(seen - column.keys(), key=str):
         warnings.warn(f"Ignoring the rows of {len(unknown)} labels that have no column: {unknown[:5]}.", stacklevel=3)
-    return names, torch.tensor([column.get(label, -1) for label in labels], dtype=torch.long)
+    return names, torch.tensor([column.get(label, UNKNOWN) for label in labels], dtype=torch.long)
+
+
+def partial_label_columns(labels: Any, classes: list[Any], rows: int) -> tuple[Tensor, list[Any]]:
+    """Each row's column, which is UNLABELLED where its label is missing, and the labels that have no column."""
+    labels = _one_per_row(labels, rows, gaps=True)
+    seen = set(labels) - {None}
+    column = _match(seen, classes) | {None: UNLABELLED}
+    unknown = sorted(seen - column.keys(), key=str)
+    return torch.tensor([column.get(label, UNKNOWN) for label in labels], dtype=torch.long), unknown
+
+
+def _match(seen: set[Any], names: list[Any]) -> dict[Any, int]:
+    """Labels name their classes, as 1 names "1". Only if they do not all do so may they be the columns' numbers."""
+    index = {text_of(name): i for i, name in enumerate(names)} | {name: i for i, name in enumerate(names)}
+    column = {label: i for label in seen if (i := index.get(label, index.get(text_of(label)))) is not None}
+    if len(column) < len(seen) and all(isinstance(name, str) for name in names) and seen <= set(range(len(names))):
+        return {label: int(label) for label in seen}
+    if seen and not column:
+        like = sorted(seen, key=str)[:3]
+        raise InputError(f"No label is among the classes: labels are like {like}, classes like {names[:3]}.")
+    return column
 
 
 def _guess_classes(seen: set[Any], columns: int) -> list[Any]:
     if len(seen) == columns and len({isinstance(label, str) for label in seen}) == 1:
         return sorted(seen)  # scikit-learn's order
     if seen <= set(range(columns)):
+        if len(seen) > 1 and 0 not in seen:
+            warnings.warn(
+                "No label is 0, yet labels are read as 0 to K − 1. If they start at 1, pass classes=.", stacklevel=4
+            )
         return list(range(columns))
     raise InputError(
         f"Cannot match {len(seen)} distinct labels to {columns} columns. Pass classes=, such as model.classes_."

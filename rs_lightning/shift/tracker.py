@@ -1,7 +1,8 @@
 """Following a drifting class mix through a stream, without labels."""
 
 import math
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +10,17 @@ import torch
 
 from rs_lightning.errors import InputError
 from rs_lightning.files import check_format
+from rs_lightning.shift.estimates import widen
 from rs_lightning.shift.label_shift import LabelShift
+from rs_lightning.shift.outputs import like_outputs
+from rs_lightning.shift.verdict import check_adapt
 
 _FORMAT = 1
 _HORIZONS = torch.tensor([16.0 * 2**power for power in range(11)], dtype=torch.float64)  # in rows
 _STEADY = 1e7  # pseudo-counts of the candidate that holds to the training mix
 _ROWS_PER_SWITCH = 5000  # how often the best candidate is expected to change
 _ITERATIONS = 20
+_CHECK_HORIZON = 500  # in rows
 
 
 class PriorTracker:
@@ -33,7 +38,12 @@ class PriorTracker:
     Attributes:
         shift: The model's calibration.
         rows: How many rows it has seen.
+        reasons: Sentences on what has lately changed besides the mix.
     """
+
+    # Defaults, which a tracker that was pickled without them falls back on.
+    reasons: Sequence[str] = ()
+    _recent: Mapping[str, np.ndarray] = {}  # the check's tallies, which fade
 
     def __init__(self, shift: LabelShift) -> None:
         if not isinstance(shift, LabelShift):
@@ -57,12 +67,30 @@ class PriorTracker:
         mix[self._known] = self._weights @ (counts / counts.sum(1, keepdim=True))
         return mix.numpy()
 
-    def update(self, outputs: Any) -> Any:
-        """Take in a batch of the model's outputs, and return its probabilities under the updated mix."""
-        logs = torch.as_tensor(self.shift.log_likelihood(outputs))
-        if len(logs):
-            self._absorb(logs[:, self._known].softmax(1))
-        return self.shift.adapt(outputs, prior=self.prior)
+    @property
+    def trusted(self) -> bool:
+        """False while more than the mix has changed in the latest rows."""
+        return not self.reasons
+
+    def update(self, outputs: Any, *, features: Any = None, adapt: str = "auto") -> Any:
+        """Take in a batch of the model's outputs, and return its probabilities under the updated mix.
+
+        While the mix is not `trusted`, the model's own probabilities are returned, unless `adapt="always"`.
+        """
+        check_adapt(adapt)
+        scores, estimator = self.shift._read(outputs), self.shift._estimator
+        if len(scores):
+            tallies = estimator.tallies(scores, features)
+            self._absorb(estimator.calibration.log_likelihood(scores).softmax(1))
+            fading = math.exp(-len(scores) / _CHECK_HORIZON)
+            self._recent = {name: fading * self._recent.get(name, 0.0) + found for name, found in tallies.items()}
+            was_trusted, self.reasons = self.trusted, estimator.reasons(self._recent, self.prior[self._known.numpy()])
+            if was_trusted and not self.trusted:
+                warnings.warn(f"The tracked mix is not trusted. {' '.join(self.reasons)}", stacklevel=2)
+        if self.trusted or adapt == "always":
+            return self.shift.adapt(outputs, prior=self.prior)
+        own = scores.add_(estimator.trained[self._known].log().to(scores)).softmax(1)
+        return like_outputs(widen(own, self._known, 0.0), outputs)
 
     def _absorb(self, likelihood: torch.Tensor) -> None:
         rows = len(likelihood)
@@ -90,6 +118,8 @@ class PriorTracker:
             "rows": self.rows,
             "counts": self._counts.tolist(),
             "weights": self._weights.tolist(),
+            "recent": {name: found.tolist() for name, found in self._recent.items()},
+            "reasons": list(self.reasons),
         }
 
     @classmethod
@@ -101,6 +131,8 @@ class PriorTracker:
             if counts.shape != self._counts.shape or weights.shape != self._weights.shape:
                 raise ValueError("its sizes disagree")
             self.rows, self._counts, self._weights = int(state["rows"]), counts, weights
+            self._recent = {name: np.array(found, dtype=float) for name, found in dict(state.get("recent", {})).items()}
+            self.reasons = list(state.get("reasons", []))
         except InputError:
             raise
         except (KeyError, TypeError, ValueError) as error:

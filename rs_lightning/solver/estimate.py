@@ -16,7 +16,7 @@ from rs_lightning.mix import as_shares
 from rs_lightning.solver import methods
 from rs_lightning.solver.curvature import hessian
 from rs_lightning.solver.gradient import ImplicitPrior
-from rs_lightning.solver.likelihood import Likelihood, Point
+from rs_lightning.solver.likelihood import Likelihood, Point, for_float64
 from rs_lightning.tensors import as_tensor, nonnegative
 
 # Each method with its default limit on steps.
@@ -36,7 +36,8 @@ class PriorEstimate:
     """What `estimate_prior` found.
 
     Attributes:
-        prior: The (K,) mix, in float64: a tensor for a tensor, an array otherwise.
+        prior: The (K,) mix, in float64: a tensor for a tensor, an array otherwise. It stays on the CPU if the
+            input's device has no float64.
         converged: Whether `gap <= tol`.
         steps: How many steps the method took.
         gap: A bound on how far the mean log-likelihood at `prior` lies below its maximum.
@@ -83,7 +84,7 @@ def estimate_prior(
         max_steps: 200 by default, and 10,000 for "em".
     """
     _check_options(method, tol, max_steps)
-    logs = as_tensor(log_likelihood, "log_likelihood")
+    logs = for_float64(as_tensor(log_likelihood, "log_likelihood"))
     if logs.ndim != 2 or logs.shape[1] == 0:
         raise InputError(f"log_likelihood must have shape (samples, classes), but has shape {tuple(logs.shape)}.")
     rows, classes = logs.shape

@@ -96,6 +96,15 @@ class Likelihood:
         return float((new.x - old.x - penalty).sum() - data)
 
 
+def for_float64(values: Tensor) -> Tensor:
+    """The values where float64 can be computed: on their device, or on the CPU if it has none, as on Apple silicon."""
+    try:
+        torch.empty(0, dtype=torch.float64, device=values.device)
+    except TypeError:
+        return values.cpu()
+    return values
+
+
 def bad_row(row: int, largest: float) -> InputError:
     """The error for a row of logs whose largest entry is not finite."""
     if largest == -math.inf:

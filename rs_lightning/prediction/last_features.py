@@ -1,0 +1,31 @@
+"""A backbone's features, which stand in for a table's columns when an estimate is checked."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from torch import Tensor, nn
+
+from rs_lightning.backbones.transfer import Transfer
+
+_MOST_FEATURES = 128
+
+
+def _last_layer(backbone: nn.Module) -> nn.Module | None:
+    if isinstance(backbone, Transfer):
+        return backbone.last
+    return next((layer for layer in reversed(list(backbone.modules())) if isinstance(layer, nn.Linear)), None)
+
+
+@contextmanager
+def recorded_features(backbone: nn.Module) -> Iterator[list[Tensor]]:
+    """A list that holds the last layer's latest input, or an even spread of its columns, on the CPU."""
+    seen: list[Tensor] = []
+
+    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        features = inputs[0].reshape(len(inputs[0]), -1)
+        seen[:] = [features[:, :: math.ceil(features.shape[1] / _MOST_FEATURES)].cpu().float()]
+
+    layer = _last_layer(backbone)
+    with layer.register_forward_pre_hook(record) if layer is not None else nullcontext():
+        yield seen

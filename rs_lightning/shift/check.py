@@ -1,0 +1,201 @@
+"""Whether new rows can be a blend of the known classes, which every estimate without labels assumes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rs_lightning.errors import InputError
+from rs_lightning.shift.calibration import Calibration, rows_to_fit
+from rs_lightning.shift.columns import BINS, EMPTY, Column, Features
+from rs_lightning.shift.histograms import Histograms, tally
+from rs_lightning.shift.relevance import relevance
+
+_LEAST_ROWS = 10
+_MOST_MARGINS = 64  # classes up to which each has a column of its own among the outputs
+_MOST_COLUMNS, _MOST_COUNTS = 256, 250_000
+_RELEVANCE_ROWS, _RELEVANCE_CLASSES = 4000, 32
+# What is let pass: a share of the outputs out of place, and the columns' such shares weighted by their relevance.
+_OUTPUT_TOLERANCE = 0.15
+_FEATURE_TOLERANCE = 0.04
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Features that are counted already, so that a large file's need not be kept."""
+
+    counts: np.ndarray
+
+
+@dataclass(frozen=True)
+class FeatureCheck:
+    """The features' histograms, and each column's relevance to the outputs."""
+
+    histograms: Histograms
+    relevance: np.ndarray
+    named: bool
+    width: int  # of the features, of which very wide ones keep some columns only
+
+    @classmethod
+    def fit(cls, features: Features, rows: np.ndarray, scores: Tensor, labels: np.ndarray) -> Self:
+        """`rows` are those of `features` that `scores` and `labels` belong to."""
+        classes, weights = scores.shape[1], _half_balanced(labels)
+        common = np.argsort(-np.bincount(labels, minlength=classes), kind="stable")[:_RELEVANCE_CLASSES]
+        few = rows_to_fit(torch.from_numpy(labels), classes, _RELEVANCE_ROWS).numpy()
+        targets = scores[:, common.tolist()].cpu().numpy()[few]
+        targets = targets - targets.mean(1, keepdims=True)
+        room = max(1, min(_MOST_COLUMNS, _MOST_COUNTS // (classes * BINS)))
+        names = features.names or [str(position) for position in range(features.width)]
+
+        def fitted(positions: Any) -> tuple[list[Column], list[np.ndarray], np.ndarray]:
+            values = [features.values(position)[rows] for position in positions]
+            columns = [Column.fit(names[i], int(i), v, weights) for i, v in zip(positions, values, strict=True)]
+            return columns, values, relevance(columns, [v[few] for v in values], targets, _half_balanced(labels[few]))
+
+        positions = np.arange(features.width)
+        if features.width > room:
+            groups = np.array_split(positions, -(-features.width // _MOST_COLUMNS))
+            positions = np.sort(np.argsort(-np.concatenate([fitted(group)[2] for group in groups]))[:room])
+        columns, values, relevances = fitted(positions)
+        bins = np.column_stack([column.bins(v) for column, v in zip(columns, values, strict=True)])
+        histograms = Histograms.count(columns, bins, labels, classes)
+        return cls(histograms, relevances, features.names is not None, features.width)
+
+    def bins(self, table: Features) -> np.ndarray:
+        """Each row's bin in each column. A named column that is absent counts as empty."""
+        columns = self.histograms.columns
+        if self.named and table.names is not None:
+            index = {name: position for position, name in enumerate(table.names)}
+            positions = [index.get(column.name) for column in columns]
+            if all(position is None for position in positions):
+                raise InputError(f"features has none of the columns that fit was given, such as {columns[0].name!r}.")
+        elif table.width == self.width:
+            positions = [column.position for column in columns]
+        else:
+            raise InputError(f"features has {table.width} columns, but fit was given {self.width}. Pass the same ones.")
+        absent = np.full(table.rows, EMPTY, dtype=np.uint8)
+        pairs = zip(columns, positions, strict=True)
+        return np.column_stack([absent if i is None else column.bins(table.values(i)) for column, i in pairs])
+
+    def harm(self, found: np.ndarray, mix: np.ndarray) -> float:
+        return float(self.histograms.misfit(found, mix) @ self.relevance**2)
+
+    def moved(self, found: np.ndarray, mix: np.ndarray) -> list[str]:
+        """A sentence on each column that fits no mix at all. At a wrong mix, innocent columns would be named too."""
+        mixes = self.histograms.blends(found, mix, together=False)
+        misfit, expected = self.histograms.misfit(found, mixes), self.histograms.expected(mixes)
+        order = [i for i in np.argsort(-misfit * self.relevance, kind="stable") if misfit[i] > 0]
+        sentences = []
+        for i in order[:_MOST_NAMED]:
+            column = self.histograms.columns[i]
+            name = f"Column {column.name!r}" if self.named else f"Feature {column.name}"
+            sentences.append(f"{name} {column.change(found[i] / found[i].sum(), expected[i])}.")
+        if rest := [self.histograms.columns[i].name for i in order[_MOST_NAMED:]]:
+            listed = f": {', '.join(map(repr, rest[:10]))}{', ...' * (len(rest) > 10)}" if self.named else ""
+            sentences.append(f"{len(rest)} more moved{listed}.")
+        return sentences
+
+    def state(self) -> dict[str, Any]:
+        return self.histograms.state() | {
+            "relevance": self.relevance.tolist(),
+            "named": self.named,
+            "width": self.width,
+        }
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
+        histograms = Histograms.restored(state, classes)
+        relevances = np.array(state["relevance"], dtype=float).reshape(len(histograms.columns))
+        return cls(histograms, relevances, bool(state["named"]), int(state["width"]))
+
+
+@dataclass(frozen=True)
+class Check:
+    """Summaries of the validation rows: of the model's outputs, and of the features if there were any."""
+
+    outputs: Histograms
+    features: FeatureCheck | None = None
+    soft: bool = False  # whether `outputs` holds summed probabilities, a bin for each class
+
+    @classmethod
+    def fit(cls, scores: Tensor, labels: np.ndarray, features: Features | None, rows: np.ndarray) -> Self | None:
+        if len(labels) < _LEAST_ROWS or scores.shape[1] < 2:
+            return None
+        margins, weights = _margins(scores), _half_balanced(labels)
+        columns = [Column.fit("margin", position, values, weights) for position, values in enumerate(margins.T)]
+        outputs = Histograms.count(columns, _bins(columns, margins), labels, scores.shape[1])
+        return cls(outputs, FeatureCheck.fit(features, rows, scores, labels) if features and features.width else None)
+
+    @classmethod
+    def from_calibration(cls, calibration: Calibration, trained: Tensor) -> Self | None:
+        """The coarser check that a state without summaries allows: on the outputs' mean alone."""
+        confusion = calibration.soft_confusion(trained)
+        if confusion is None or len(confusion) < 2 or calibration.counts.sum() < _LEAST_ROWS:
+            return None
+        return cls(Histograms([], confusion.numpy()[None]), soft=True)
+
+    def output_tally(self, scores: Tensor, calibration: Calibration) -> np.ndarray:
+        if self.soft:
+            logits = calibration.log_likelihood(scores) + calibration.counts.log().to(scores)
+            return logits.softmax(1).sum(0, keepdim=True).cpu().numpy()
+        return tally(_bins(self.outputs.columns, _margins(scores)))
+
+    def feature_tally(self, features: Any, rows: int) -> np.ndarray:
+        if isinstance(features, Tally):
+            return features.counts
+        if self.features is None:
+            raise InputError("This LabelShift was fitted without features. Fit it with features=, or leave them out.")
+        return tally(self.features.bins(read_features(features, rows)))
+
+    def reasons(self, outputs: np.ndarray, features: np.ndarray | None, mix: np.ndarray) -> list[str]:
+        """Why rows with these tallies are no blend of the classes, if they are not. `mix` is a first guess."""
+        blend = self.outputs.blends(outputs, mix, together=True)[0]
+        misplaced = self.outputs.misfit(outputs, blend).max()
+        found = []
+        if misplaced > _OUTPUT_TOLERANCE:
+            found.append(f"The model's outputs fit no mix of the classes: {misplaced:.0%} of them are out of place.")
+        if features is None or self.features is None:
+            return found
+        if not found and self.features.harm(features, blend) <= _FEATURE_TOLERANCE:
+            return []
+        return self.features.moved(features, blend) + found or ["The columns and the outputs point to different mixes."]
+
+    def state(self) -> dict[str, Any]:
+        return {"outputs": self.outputs.state(), "features": self.features and self.features.state()}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
+        features = state["features"] and FeatureCheck.restored(state["features"], classes)
+        return cls(Histograms.restored(state["outputs"], classes), features)
+
+
+def read_features(features: Any, rows: int) -> Features:
+    table = Features(features)
+    if table.rows != rows:
+        raise InputError(f"There are {rows} rows of outputs but {table.rows} of features. Pass the same rows.")
+    return table
+
+
+def _margins(scores: Tensor) -> np.ndarray:
+    """The outputs as a few columns: the best class's lead over the next, and each class's over the best other."""
+    if scores.shape[1] == 2:
+        return scores.diff(dim=1).cpu().numpy()
+    first, second = scores.topk(2).values.split(1, dim=1)
+    margins = [first - second]
+    if scores.shape[1] <= _MOST_MARGINS:
+        margins.append(scores - torch.where(scores == first, second, first))
+    return torch.hstack(margins).cpu().numpy()
+
+
+def _bins(columns: list[Column], values: np.ndarray) -> np.ndarray:
+    return np.column_stack([column.bins(values[:, column.position]) for column in columns])
+
+
+def _half_balanced(labels: np.ndarray) -> np.ndarray:
+    """Row weights midway between the rows' mix and an even one, so that a rare class gets bins of its own."""
+    counts = np.bincount(labels)
+    return 1 / len(labels) + 1 / (counts[labels] * np.count_nonzero(counts))

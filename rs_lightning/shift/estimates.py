@@ -1,0 +1,147 @@
+"""From new rows' scores to a `ShiftEstimate`: the mix, its check, and what labels add."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.stats import binom
+from torch import Tensor
+
+from rs_lightning.shift import noise
+from rs_lightning.shift.calibration import Calibration, rows_to_fit
+from rs_lightning.shift.check import Check
+from rs_lightning.shift.labelled import look_random, powered_mix, refit
+from rs_lightning.shift.outputs import UNKNOWN, UNLABELLED, partial_label_columns
+from rs_lightning.shift.verdict import ShiftEstimate
+from rs_lightning.solver.estimate import estimate_prior
+
+_NOT_RANDOM = "The labelled rows are no random sample: the model's outputs on them differ from those on the rest."
+
+
+def widen(values: Tensor, known: Tensor, fill: float) -> Tensor:
+    """Give the classes that the model never saw their columns back."""
+    wide = values.new_full((*values.shape[:-1], len(known)), fill)
+    wide[..., known] = values
+    return wide
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """What a `LabelShift` has fitted. Scores cover the classes with a training share only."""
+
+    classes: list[Any]
+    trained: Tensor
+    trained_is_counted: bool
+    calibration: Calibration
+    check: Check | None
+
+    def estimate(self, scores: Tensor, confidence: float, features: Any, labels: Any) -> ShiftEstimate:
+        tallies = self.tallies(scores, features)
+        columns, unknown = (None, []) if labels is None else partial_label_columns(labels, self.classes, len(scores))
+        estimate = self._if_only_the_mix_changed(scores, confidence)
+        reasons = self.reasons(tallies, estimate.prior[estimate.trained > 0])
+        checked = "features" if "features" in tallies else "outputs" if tallies else "nothing"
+        estimate = replace(estimate, reasons=reasons, checked=checked)
+        if columns is None or (columns == UNLABELLED).all():
+            return _distrusted(estimate) if reasons else estimate
+        return self._with_labels(estimate, scores.cpu(), columns, unknown)
+
+    def tallies(self, scores: Tensor, features: Any) -> dict[str, np.ndarray]:
+        """What the check needs of these rows. Tallies of several batches add up."""
+        if self.check is None:
+            return {}
+        found = {"outputs": self.check.output_tally(scores, self.calibration)}
+        return found if features is None else found | {"features": self.check.feature_tally(features, len(scores))}
+
+    def reasons(self, tallies: Mapping[str, np.ndarray], mix: np.ndarray) -> list[str]:
+        return self.check.reasons(tallies["outputs"], tallies.get("features"), mix) if self.check else []
+
+    def _if_only_the_mix_changed(self, scores: Tensor, confidence: float) -> ShiftEstimate:
+        calibration, known = self.calibration, self.trained > 0
+        trained = self.trained[known].to(scores)
+        logs = calibration.log_likelihood(scores)
+        found = estimate_prior(logs, start=trained)
+        mix = estimate_prior(logs, smoothing=noise.pseudo_counts(len(logs), calibration), start=trained).prior
+        errors = noise.standard_errors(scores, calibration, found.prior)
+        low, high = noise.intervals(found.prior, errors, confidence)
+        trained_rows = max(float(calibration.counts.sum()), 1) if self.trained_is_counted else math.inf
+        p_value, signal = noise.evidence(scores, calibration, found.prior, trained, trained_rows)
+        shifted = p_value < 1 - confidence
+        applied = trained.lerp(mix, signal if shifted else 0.0)
+        mixes = torch.stack([mix, low.minimum(mix), high.maximum(mix), applied])
+        prior, lows, highs, used = widen(mixes.cpu(), known, 0.0).numpy()
+        return ShiftEstimate(
+            classes=list(self.classes),
+            trained=self.trained.numpy().copy(),
+            prior=prior,
+            low=lows,
+            high=highs,
+            confidence=confidence,
+            shifted=shifted,
+            p_value=p_value,
+            applied=used,
+            unchanged=not (shifted or calibration.proven),
+            identifiable=found.identifiable,
+            rows=len(scores),
+        )
+
+    def _with_labels(self, estimate: ShiftEstimate, scores: Tensor, columns: Tensor, unknown: list) -> ShiftEstimate:
+        known, labelled, reasons = self.trained > 0, columns != UNLABELLED, list(estimate.reasons)
+        # The best logits without labels, which these then correct.
+        slope, offset = 1.0, self.trained[known].log()
+        if not (reasons or estimate.unchanged):
+            slope, offset = self.calibration.slope, self.calibration.bias + torch.tensor(estimate.applied)[known].log()
+            offset = offset.clamp(min=-30)
+        logits = slope * scores + offset
+        if not look_random(logits.softmax(1), labelled):
+            return _distrusted(replace(estimate, reasons=[_NOT_RANDOM, *reasons]))
+        labels = columns[labelled]
+        if unknown:
+            count = int((labels == UNKNOWN).sum())
+            reasons.insert(0, f"{count:,} of the labelled rows are of no class that the model knows: {unknown[:5]}.")
+        rows = ((columns >= 0) & known[columns.clamp(min=0)]).nonzero().squeeze(1)
+        targets = (known.cumsum(0) - 1)[columns[rows]]
+        chosen = rows_to_fit(torch.zeros_like(targets), len(offset))  # evenly, since the labels' mix matters here
+        steeper, bias = refit(logits[rows[chosen]], targets[chosen])
+        probabilities = widen((steeper * logits + bias).softmax(1), known, 0.0)
+        (prior, low, high), sizes = powered_mix(probabilities, labelled, labels, estimate.confidence)
+        p_value = _p_value(prior, sizes, estimate.trained)
+        return replace(
+            estimate,
+            prior=prior,
+            low=low,
+            high=high,
+            shifted=p_value < 1 - estimate.confidence,
+            p_value=p_value,
+            applied=probabilities.mean(0).numpy(),
+            unchanged=False,
+            identifiable=True,
+            reasons=reasons,
+            labelled=len(labels),
+            refit=(steeper * slope, (steeper * offset + bias).numpy()),
+        )
+
+
+def _p_value(mix: np.ndarray, sizes: np.ndarray, trained: np.ndarray) -> float:
+    """Of "nothing has shifted": each share's binomial test at its worth in labels, with Bonferroni's correction."""
+    sizes = np.floor(sizes + 1e-9)
+    counts = np.round(mix * sizes)
+    tails = np.minimum(binom.cdf(counts, sizes, trained), binom.sf(counts - 1, sizes, trained))
+    return min(1.0, 2 * float(tails.min()) * (len(mix) if len(mix) > 2 else 1))
+
+
+def _distrusted(estimate: ShiftEstimate) -> ShiftEstimate:
+    return replace(
+        estimate,
+        trusted=False,
+        low=np.zeros_like(estimate.low),
+        high=np.ones_like(estimate.high),
+        shifted=False,
+        p_value=math.nan,
+        applied=estimate.trained.copy(),
+        unchanged=True,
+        forced=None if estimate.unchanged else estimate.applied,
+    )

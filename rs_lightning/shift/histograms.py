@@ -1,0 +1,77 @@
+"""Each class's histogram of some columns. If only the mix changes, new rows' histograms are one blend of these."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import chdtrc, xlogy
+
+from rs_lightning.shift.columns import BINS, Column
+
+_FALSE_ALARMS = 1e-3  # over all the columns
+_BLEND_STEPS = 50
+
+
+def tally(bins: np.ndarray) -> np.ndarray:
+    """From each row's bins, (rows, columns), to the rows in each bin, (columns, BINS)."""
+    return np.array([np.bincount(column, minlength=BINS) for column in bins.T], dtype=float).reshape(-1, BINS)
+
+
+@dataclass(frozen=True)
+class Histograms:
+    columns: list[Column]
+    counts: np.ndarray  # (columns, classes, bins)
+
+    @classmethod
+    def count(cls, columns: list[Column], bins: np.ndarray, labels: np.ndarray, classes: int) -> Self:
+        counts = [np.bincount(labels * BINS + column, minlength=classes * BINS) for column in bins.T]
+        return cls(columns, np.array(counts).reshape(-1, classes, BINS))
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        """Each class's rows, and one more that is spread like the average class's."""
+        return self.counts[0].sum(1) + 1.0
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        average = (self.counts / self._sizes[:, None]).sum(1, keepdims=True) + 1e-3
+        return (self.counts + average / average.sum(2, keepdims=True)) / self._sizes[:, None]
+
+    def blends(self, found: np.ndarray, start: np.ndarray, *, together: bool) -> np.ndarray:
+        """The (columns, classes) mixes that fit a tally best: one for all the columns, or each column's own."""
+        found = found / found.sum(1, keepdims=True)
+        mixes = np.tile(0.99 * start + 0.01 / len(start), (len(found), 1))
+        for _ in range(_BLEND_STEPS):  # the responsibility map, with bins for rows
+            mixes *= (self._shares @ (found / self.expected(mixes))[:, :, None])[:, :, 0]
+            if together:
+                mixes[:] = mixes.mean(0)
+        return mixes
+
+    def expected(self, mixes: np.ndarray) -> np.ndarray:
+        """The bins' shares under one mix, or under one for each column."""
+        return (mixes[..., None, :] @ self._shares)[:, 0]
+
+    def misfit(self, found: np.ndarray, mixes: np.ndarray) -> np.ndarray:
+        """The share of each column's values that the blend does not account for, or 0 if noise could explain it."""
+        rows, expected = found[0].sum(), self.expected(mixes)
+        # The blend is noisy too: in each bin it is as precise as a sample of this size.
+        sample = expected / self.expected(mixes**2 / self._sizes)
+        known = expected * sample
+        pooled = (found + known) / (rows + sample)
+        deviance = 2 * (xlogy(found, found / rows / pooled) + xlogy(known, expected / pooled)).sum(1).clip(min=1e-12)
+        freedom = ((self.counts.any(1) | (found > 0)).sum(1) - 1).clip(min=1)
+        distance = np.abs(found / rows - expected).sum(1) / 2 * np.sqrt((1 - freedom / deviance).clip(min=0))
+        unknown = mixes @ (1 / self._sizes)  # a class with few rows may well fill bins that it never did
+        return np.where(chdtrc(freedom, deviance) < _FALSE_ALARMS / len(found), (distance - unknown).clip(min=0), 0)
+
+    def state(self) -> dict[str, Any]:
+        return {"columns": [asdict(column) for column in self.columns], "counts": self.counts.tolist()}
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
+        self = cls([Column(**column) for column in state["columns"]], np.array(state["counts"], dtype=np.int64))
+        if self.counts.shape != (len(self.columns), classes, BINS):
+            raise ValueError("its histograms' sizes disagree")
+        return self

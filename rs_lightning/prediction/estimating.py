@@ -57,10 +57,14 @@ class Sample:
         return torch.cat(self._labelled + self._others) if self._others else torch.empty(0)
 
 
-def estimate(inference: Inference, sample: Sample, confidence: float = 0.95) -> ShiftEstimate:
+def estimate(
+    inference: Inference, sample: Sample, confidence: float = 0.95, labels: Sequence[Any] | None = None
+) -> ShiftEstimate:
+    """`labels` stand in for `sample.labels`, so that some can be hidden as None."""
     shift, logits = inference.shift, sample.logits
     if len(logits) == 0:
         raise InputError("There are no rows to estimate a mix from.")
-    labels = sample.labels + [None] * (len(logits) - len(sample.labels)) if sample.labels else None
+    labels = sample.labels if labels is None else labels
+    labels = [*labels, *[None] * (len(logits) - len(labels))] if len(labels) else None
     outputs = inference.rule(shift.trained)(logits)
     return shift.estimate(outputs, confidence=confidence, features=sample.tally, labels=labels)

@@ -68,10 +68,11 @@ class Inference:
             if prior.classes != model.classes:
                 raise InputError("This estimate is for a model with other classes. Estimate again with this one.")
             as_trained = self.rule(self.shift.trained)
-            if prior.under(adapt).unchanged:
+            prior = prior.under(adapt)
+            if prior.unchanged:
                 return as_trained
             # The correction is a slope and an offset per class. In this form it also suits ONNX and dense outputs.
-            slope, offset = self.shift.correction(prior, adapt)
+            slope, offset = self.shift.correction(prior)
             trained = torch.from_numpy(self.shift.trained)
             offset = widen(offset - slope * trained[trained > 0].log(), trained > 0, -math.inf)
             return lambda logits: add_per_class(as_trained(logits) * slope, offset)

@@ -10,6 +10,7 @@ from rs_lightning.prediction.last_features import recorded_features
 from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.runs.assemble import Assembly
 from rs_lightning.runs.scoring import HeldOut
+from rs_lightning.shift.held_out import HeldOutScores
 from rs_lightning.shift.label_shift import LabelShift
 from rs_lightning.tensors import exact_kernels
 
@@ -27,6 +28,9 @@ def calibrated(whole: SavedModel, parts: Assembly, counts: list[int], validation
     labels = [whole.classes[label] for label in validation.labels.tolist()]
     features = _features(whole, parts, len(labels)) if labels else None
     shift = LabelShift.fit(logits, labels, classes=whole.classes, prior=counts, logits=True, features=features)
+    # Cuts are on the probabilities that `trained` gives, and a head may have learned another mix than the counts.
+    as_trained = head.under_prior(validation.logits.to(head.prior.device), "trained")
+    shift.held_out = HeldOutScores.fit(as_trained, validation.labels)
     return replace(whole, shift=shift)
 
 

@@ -14,7 +14,10 @@ from rs_lightning.files import check_format
 from rs_lightning.mix import as_shares
 from rs_lightning.shift.calibration import Calibration, fit_calibration, rows_to_fit
 from rs_lightning.shift.check import Check, FeatureCheck, read_features
+from rs_lightning.shift.cuts import Cut
+from rs_lightning.shift.decisions import Decider, Goal
 from rs_lightning.shift.estimates import Estimator, widen
+from rs_lightning.shift.held_out import HeldOutScores
 from rs_lightning.shift.outputs import label_columns, like_outputs, log_probabilities, read_outputs
 from rs_lightning.shift.verdict import ShiftEstimate, check_adapt
 from rs_lightning.vocabulary import check_prior_name
@@ -41,6 +44,7 @@ class LabelShift:
     """
 
     classes: list[Any]
+    held_out: HeldOutScores | None = None  # what cuts come from; format 1 has none
     _logits: bool
     _trained: Tensor  # 0 for a class that the model never saw; everything below covers the other classes only
     _trained_is_counted: bool  # on the validation labels, and so noisy
@@ -85,6 +89,7 @@ class LabelShift:
             prior = counts * (ever_possible if logits else ever_possible | (counts >= 1))
         self._trained = as_shares(prior, self.classes)
 
+        self.held_out = HeldOutScores.fit(values if logits else values.log(), columns)
         known = self._trained > 0
         rows = ((columns >= 0) & known[columns]).nonzero().squeeze(1)
         targets = (known.cumsum(0) - 1)[columns[rows]]
@@ -158,54 +163,74 @@ class LabelShift:
             adapt: "always" adapts even to an estimate that is not trusted.
         """
         scores = self._read(outputs)
-        slope, offset = self.correction(self._prior(outputs, prior, features, labels, adapt), adapt)
+        slope, offset = self.correction(self._prior(outputs, prior, features, labels, adapt))
         return like_outputs(self._widen(scores.mul_(slope).add_(offset.to(scores)).softmax(1), 0.0), outputs)
 
     def predict(
-        self, outputs: Any, *, prior: Any = "estimate", features: Any = None, labels: Any = None, adapt: str = "auto"
+        self,
+        outputs: Any,
+        *,
+        prior: Any = "estimate",
+        features: Any = None,
+        labels: Any = None,
+        adapt: str = "auto",
+        costs: Any = None,
+        recall: Any = None,
+        precision: Any = None,
+        top: Any = None,
     ) -> np.ndarray:
-        """The most probable class of each row under `adapt`."""
-        adapted = self.adapt(outputs, prior=prior, features=features, labels=labels, adapt=adapt)
-        return self._names()[torch.as_tensor(adapted).argmax(1).cpu().numpy()]
+        """Each row's class under `adapt`: the most probable, or as `Predictor.predict` decides with these options."""
+        goal = Goal.of(self.classes, costs, recall, precision, top)
+        decider, columns = self._decide(outputs, self._prior(outputs, prior, features, labels, adapt), goal)
+        decider.warn()
+        names = np.asarray(self.classes)
+        if names.tolist() != self.classes:  # mixed types, or integers too wide for NumPy
+            names = np.asarray(self.classes, dtype=object)
+        return names[columns.cpu().numpy()]
 
-    def correction(self, prior: Any, adapt: str = "auto") -> tuple[float, Tensor]:
+    def cut(
+        self, outputs: Any, *, prior: Any = "estimate", recall: Any = None, precision: Any = None, top: Any = None
+    ) -> Cut:
+        """The cut that `predict` makes in these rows, with the recall and precision to expect. Print it."""
+        goal = Goal.of(self.classes, None, recall, precision, top)
+        return self._decide(outputs, self._prior(outputs, prior), goal)[0].cut()
+
+    def correction(self, prior: Any) -> tuple[float, Tensor]:
         """Logits under a mix or an estimate are `slope · log(probability / training share) + offset`.
 
         The offset covers the classes that the model was trained on.
         """
-        check_adapt(adapt)
-        known = self._trained > 0
-        if isinstance(prior, ShiftEstimate):
-            prior = prior.under(adapt)
-            if prior.refit is not None:
-                return prior.refit[0], torch.tensor(prior.refit[1])
         estimated = isinstance(prior, ShiftEstimate)
-        mix = as_shares(prior.applied if estimated else prior, self.classes)[known]
+        if estimated and prior.refit is not None:
+            return prior.refit[0], torch.tensor(prior.refit[1])
+        mix = as_shares(prior.applied if estimated else prior, self.classes)[self._trained > 0]
         if not mix.any():
             raise InputError("prior gives a share only to classes that the model was not trained on.")
         if estimated and prior.unchanged:
             return 1.0, mix.log()
         return self._calibration.slope, self._calibration.bias + mix.log()
 
-    def _prior(self, outputs: Any, prior: Any, features: Any, labels: Any, adapt: str) -> Any:
-        """A named prior as shares or an estimate."""
-        estimating = isinstance(prior, str) and prior == "estimate"
-        if labels is not None and not estimating:
+    def _prior(self, outputs: Any, prior: Any, features: Any = None, labels: Any = None, adapt: str = "auto") -> Any:
+        """An estimate as `adapt` applies it, or a mix, in place of a prior's name."""
+        check_adapt(adapt)
+        if isinstance(prior, str):
+            check_prior_name(prior)
+            if prior == "estimate" and len(outputs):
+                prior, labels = self.estimate(outputs, features=features, labels=labels), None
+                if not prior.trusted and adapt == "auto":
+                    warnings.warn(prior.warning(), stacklevel=3)
+            else:
+                prior = self._trained.sign() if prior == "uniform" else self._trained
+        if labels is not None and len(outputs):
             raise InputError('labels inform prior="estimate" only. Leave them out, or pass them to estimate.')
-        if not isinstance(prior, str):
-            return prior
-        check_prior_name(prior)
-        if not (estimating and len(outputs)):
-            return self._trained.sign() if prior == "uniform" else self._trained
-        estimate = self.estimate(outputs, features=features, labels=labels)
-        if not estimate.trusted and adapt == "auto":
-            warnings.warn(estimate.warning(), stacklevel=3)
-        return estimate
+        return prior.under(adapt) if isinstance(prior, ShiftEstimate) else prior
 
-    def _names(self) -> np.ndarray:
-        """As objects where NumPy would change them: mixed types, or integers too wide for it."""
-        names = np.asarray(self.classes)
-        return names if names.tolist() == self.classes else np.asarray(self.classes, dtype=object)
+    def _decide(self, outputs: Any, prior: Any, goal: Goal) -> tuple[Decider, Tensor]:
+        values = read_outputs(outputs, self._logits, len(self.classes))
+        mix = as_shares(prior.applied if isinstance(prior, ShiftEstimate) else prior, self.classes)
+        adapted = self.adapt(values, prior=prior).log()
+        decider = Decider(goal, self.held_out, mix.numpy(), [adapted])
+        return decider, decider(adapted, log_probabilities(values, self._logits))
 
     @property
     def _estimator(self) -> Estimator:
@@ -223,6 +248,7 @@ class LabelShift:
             "floor": self._floor,
             **self._calibration.state(),
             "check": self._check and self._check.state(),
+            "held_out": self.held_out and self.held_out.state(),
         }
 
     @classmethod
@@ -237,6 +263,8 @@ class LabelShift:
             self._calibration = Calibration.restored(state, size)
             if state["format"] > 1 and state["check"] is not None:
                 self._check = Check.restored(state["check"], size)
+            if state.get("held_out"):
+                self.held_out = HeldOutScores.restored(state["held_out"], len(self.classes))
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The label-shift state is damaged ({error!r}). Restore it, or fit again.") from error
         return self

@@ -12,7 +12,7 @@ from rs_lightning.terminal import printable
 
 _MOST_LINES = 60
 _NO_SHIFT = 0.1  # "no shift" needs every interval to lie this close to the training share
-_REMEDY = "For a mix that holds under any drift, label 50 or so rows, chosen at random: --label COLUMN, or labels=."
+REMEDY = "For a mix that holds under any drift, label 50 or so rows, chosen at random: --label COLUMN, or labels=."
 _UNCHECKED = {
     "nothing": "Unchecked: this assumes that only the mix has changed. Train or fit again, with validation rows, to "
     "have that checked.",
@@ -81,6 +81,11 @@ class ShiftEstimate:
         room = np.maximum(self.high - self.trained, self.trained - self.low).max()
         return "no shift" if room <= _NO_SHIFT else "cannot tell"
 
+    @property
+    def caveat(self) -> str:
+        """A sentence on what could not be checked, or nothing."""
+        return "" if self.labelled else _UNCHECKED.get(self.checked, "")
+
     def under(self, adapt: str) -> Self:
         """The estimate as `adapt` applies it."""
         check_adapt(adapt)
@@ -89,7 +94,7 @@ class ShiftEstimate:
     def warning(self) -> str:
         """For a caller who adapts without seeing the table."""
         reasons = " ".join(map(printable, self.reasons))
-        return f"The estimated mix is not trusted, so the training mix is kept. {reasons} {_REMEDY}"
+        return f"The estimated mix is not trusted, so the training mix is kept. {reasons} {REMEDY}"
 
     def __repr__(self) -> str:
         reasons = [f"- {printable(reason)}" for reason in self.reasons]
@@ -98,12 +103,12 @@ class ShiftEstimate:
                 f"Not trusted: cannot tell the mix of these {self.rows:,} rows, since more than the mix has changed.",
                 *reasons,
                 'Adapting keeps the training mix, unless you insist: --adapt always, or adapt="always".',
-                _REMEDY,
+                REMEDY,
             ])  # fmt: skip
         lines = ["More than the mix has changed, so this rests on the labels.", *reasons] if reasons else []
         lines += self._table()
-        if not self.labelled and self.checked in _UNCHECKED:
-            lines.append(_UNCHECKED[self.checked])
+        if self.caveat:
+            lines.append(self.caveat)
         lines.append(self._conclusion())
         if not self.identifiable:
             lines.append("Other mixes fit these rows equally well: the outputs do not tell some classes apart.")

@@ -20,7 +20,7 @@ _BATCH = 32
 @torch.no_grad()
 def calibrated(whole: SavedModel, parts: Assembly, counts: list[int], validation: HeldOut) -> SavedModel:
     """A user's own head that cannot change its prior gets no calibration."""
-    head = as_head(whole.head)
+    whole, head = replace(whole, train_counts=counts), as_head(whole.head)
     try:
         logits = head.for_prior(validation.logits.to(head.prior.device), counts).cpu()
     except ValueError:

@@ -18,6 +18,7 @@ imbalance: null # largest class over smallest; null leaves the data as it is
 seed: 0 # weights, batch order, augmentation
 data_seed: 0 # which examples, and their splits
 epochs: 20
+auto_steps: null # the steps that epochs=auto aims for; null is 1,000
 lr: 0.003
 label_smoothing: 0.0
 monitor: val/uniform/balanced_accuracy # chooses the tested checkpoint; null tests the last

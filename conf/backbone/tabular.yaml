@@ -3,12 +3,14 @@ backbone:
   name: tabular
   _target_: rs_lightning.backbones.Tabular
   hidden: [128, 128]
-  dropout: 0.4
+  dropout: 0.35
   members: null # 5, or 1 with over 200 classes
 
 data:
   val_fraction: null # each member holds out a fold of its own; a number gives them one validation split
 
+batch_size: 256
+auto_steps: 150
 lr: 0.02
 monitor: val/trained/nll
-patience: 20
+patience: 10

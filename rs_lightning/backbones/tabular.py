@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from rs_lightning.errors import InputError
 
-_BINS, _EMBEDDING = 24, 4
+_BINS, _EMBEDDING = 32, 4
 _SOFT_LIMIT = 3.0  # standard deviations
-_GATE_SPEED = 5.0  # the gates learn this much faster than the weights
-_GATE_COST, _WEIGHT_COST = 3e-3, 5e-5  # at _TYPICAL_ROWS
+_GATE_SPEED = 8.0  # the gates learn this much faster than the weights
+_GATE_COST, _WEIGHT_COST = 1.6e-3, 2e-4  # at _TYPICAL_ROWS
 _TYPICAL_ROWS = 4000
 _MEMBERS, _MOST_CLASSES_FOR_MEMBERS = 5, 200
 
@@ -49,7 +49,7 @@ class Tabular(nn.Module):
         *,
         numbers: int | None = None,
         hidden: Sequence[int] = (128, 128),
-        dropout: float = 0.4,
+        dropout: float = 0.35,
         members: int | None = None,
     ) -> None:
         super().__init__()
@@ -78,7 +78,7 @@ class Tabular(nn.Module):
         places = torch.linspace(0, len(sample) - 1, _BINS + 1).long()
         self.edges.copy_(numbers.sort().values[:, places])
         self.centres.copy_(sum(self._filled(part).sum(2, keepdim=True) for part in numbers.split(256, 1)) / len(sample))
-        self.strength.fill_((_TYPICAL_ROWS / rows) ** 0.7)
+        self.strength.fill_(_TYPICAL_ROWS / rows)
 
     def forward(self, inputs: Tensor, held_by: Tensor | None = None) -> Tensor:
         """With `held_by`, each row gets the logits of the one member that did not train on it."""

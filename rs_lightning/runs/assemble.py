@@ -117,6 +117,7 @@ def _classifier(
         scheduler=scheduler,
         lr=learning_rate(config),
         label_smoothing=config["label_smoothing"],
+        confusion=config.get("confusion") != "sparse",
     )
     model.backbone_config = backbone_config
     return model

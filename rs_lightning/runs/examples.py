@@ -54,7 +54,10 @@ def load_examples(job: Job) -> Examples:
     per_rank = max(1, config["batch_size"] // rank_count(config["trainer"]))
     source = build(completed(arguments, seed=config["data_seed"], batch_size=per_rank))
     if isinstance(source, Source):
-        return split_examples(source, config)
+        examples = split_examples(source, config)
+        if not any(examples.counts["test"]):
+            raise InputError("No example is left for testing. Supply more data, or a test set of your own.")
+        return examples
     if not isinstance(source, LightningDataModule):
         raise InputError(f"data._target_ must give a LightningDataModule, and gave {type(source).__name__}.")
     if unheeded := [key for key in _SPLIT_KEYS if key in given and key not in arguments]:

@@ -21,12 +21,12 @@ from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save, save_file
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 
 from rs_lightning.backbones.transfer import Transfer
 from rs_lightning.data.encoders import TensorEncoder
 from rs_lightning.data.encoders.base import Encoded, Encoder
 from rs_lightning.data.source import Data
+from rs_lightning.data.workers import read_ahead
 from rs_lightning.files import replacing
 from rs_lightning.tensors import exact_kernels
 from rs_lightning.terminal import progress
@@ -77,7 +77,7 @@ class _Store:
     def _compute(self, rows: Any, missing: list[int], keys: list[bytes], name: str) -> dict[bytes, Tensor]:
         batches = self.encoder.batches(rows, torch.tensor(missing), _BATCH)
         workers = 0 if isinstance(rows, Tensor) else self.workers
-        loader = DataLoader(rows, batch_size=None, sampler=batches, num_workers=workers, generator=torch.Generator())
+        loader = read_ahead(rows, batches, workers, self.device)
         body = self.body.to(self.device).eval()
         done: dict[bytes, Tensor] = {}
         unsaved: dict[bytes, Tensor] = {}

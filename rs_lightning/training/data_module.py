@@ -47,7 +47,7 @@ class DataModule(LightningDataModule):
     def train_dataloader(self) -> Batches:
         trainer = self.trainer
         epoch = int if trainer is None else lambda: trainer.current_epoch
-        return self._batches(self.data.train, self.batch_size, self._augment, order=self.order, epoch=epoch)
+        return self._batches(self.data.train, self.batch_size, self._augment, order=self.order, epoch=epoch, least=2)
 
     def val_dataloader(self) -> Batches | list[Batches]:
         return self._batches(self.data.val, self.evaluation_size, self.data.encoder.scale) if self.data.val else []

@@ -1,9 +1,11 @@
 """Image files as cameras and editors leave them."""
 
+import struct
+
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from rs_lightning.data.encoders.image import ImageEncoder
 from rs_lightning.data.folder import read_folder
@@ -21,11 +23,35 @@ def lay_out(root, *names):
     return str(root)
 
 
-def test_exif_rotation(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "sideways.png", exif=exif)
-    np.testing.assert_array_equal(read_image(tmp_path / "sideways.png"), PIXELS)
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation(tmp_path, orientation, suffix):
+    exif, image = Image.Exif(), Image.fromarray(PIXELS)
+    exif[0x0112] = orientation
+    image.save(path := tmp_path / f"turned.{suffix}", exif=exif)
+    image.info["exif"] = exif.tobytes()
+    np.testing.assert_array_equal(read_image(path), ImageOps.exif_transpose(image))
+
+
+def exif_of(*tags):
+    entries = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.filterwarnings("ignore:.*EXIF")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+@pytest.mark.parametrize(
+    ("exif", "size"),
+    [
+        (exif_of((0x0112, 3, 1, b"\x08"), (0x011B, 2, 4, b"300")), (40, 60)),  # text for a resolution
+        (exif_of((0x010F, 11, 1, b"\0\0\x80?"), (0x0112, 3, 1, b"\x08")), (40, 60)),  # a float for the maker
+        (exif_of((0x0112, 2, 3, b"up")), (60, 40)),
+        (b"Exif\0\0nothing of the kind", (60, 40)),
+    ],
+)
+def test_a_wrong_exif_tag_spoils_no_picture(tmp_path, exif, size, suffix):
+    Image.fromarray(PIXELS).save(path := tmp_path / f"photo.{suffix}", exif=exif)
+    assert read_image(path).size == size
 
 
 @pytest.mark.parametrize(

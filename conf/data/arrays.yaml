@@ -4,6 +4,7 @@ data:
   _target_: rs_lightning.data.arrays.read_arrays
   path: ???
   group: null # the array with each training example's group, for data.batches=group
+  day_first: null # whether 01/02/2024 in data.split_time is in February; null goes by the other dates
   standardize: true
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
 

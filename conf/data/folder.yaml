@@ -9,6 +9,7 @@ data:
   val_path: null
   test_path: null
   image_size: 64 # a pretrained backbone uses its own
+  pixel_range: null # black and white in images of over 8 bits, such as [0,4095]; null goes by the training images
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
 
 epochs: auto # 20, or up to 150 where that gives under 1,000 steps

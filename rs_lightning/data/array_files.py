@@ -1,9 +1,10 @@
-"""New data in .npy and .npz files."""
+"""Reading .npy and .npz files."""
 
 import math
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from rs_lightning.errors import InputError
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _ARRAY_NAMES = ("x_test", "test_images", "x", "images")
+_MOST_GIB = 32  # of the arrays that are read from one .npz file
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def array_inputs(path: Path, options: FileOptions) -> Inputs:
@@ -32,11 +35,7 @@ def array_chunks(array: np.ndarray, origin: object) -> Iterator[Chunk]:
     size = max(CHUNK_VALUES // max(math.prod(array.shape[1:]), 1), 1)
     for start in range(0, len(array), size):
         values = np.array(array[start : start + size], array.dtype.newbyteorder("="))
-        if not np.isfinite(values).all():
-            row = start + np.argwhere(~np.isfinite(values))[0][0]
-            raise InputError(
-                f"{origin}, row {row}: a value is NaN or infinite, which this model cannot take. Fill it in."
-            )
+        check_finite(values, origin, start)
         yield Chunk(values[:, None] if values.ndim == 1 else values)
 
 
@@ -45,16 +44,77 @@ def refuse_keep(options: FileOptions) -> None:
         raise InputError("--keep copies a table's columns, and this model takes no table. Leave it out.")
 
 
+def check_finite(values: np.ndarray, origin: object, first_row: int = 0) -> None:
+    """Networks compute in float32, where larger numbers are infinite."""
+    if (
+        values.dtype.kind == "f"
+        and values.size
+        and not -_LARGEST <= float(values.min()) <= float(values.max()) <= _LARGEST
+    ):
+        row = first_row + np.argwhere(~(np.abs(values) <= np.float64(_LARGEST)))[0][0]
+        raise InputError(f"{origin}, row {row}: a value is NaN or infinite, or beyond {_LARGEST:.0e}. Fill it in.")
+
+
+class Archive:
+    """A .npz file. An array is read when it is asked for, and only if its header's claim can be met."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise InputError(f"There is no file {path}. Check the path.")
+        self.path = path
+        with _reading(path), zipfile.ZipFile(path) as file:
+            self._members = {member.filename.removesuffix(".npy"): member for member in file.infolist()}
+        self.names = list(self._members)
+
+    def read(self, names: list[str]) -> list[np.ndarray]:
+        with _reading(self.path), zipfile.ZipFile(self.path) as file:
+            claimed = [self._claim(file, name) for name in names]
+            if sum(claimed) > _MOST_GIB * 2**30:
+                raise InputError(
+                    f"{self.path} claims {sum(claimed) / 2**30:,.0f} GiB of arrays, and the limit is {_MOST_GIB}. Use "
+                    "fewer examples or a narrower type; or image files, which need not fit in memory."
+                )
+            if any(size > self._members[name].file_size for name, size in zip(names, claimed, strict=True)):
+                raise EOFError("an array is shorter than its header says")
+            return [np.lib.format.read_array(file.open(self._members[name]), allow_pickle=False) for name in names]
+
+    def _claim(self, file: zipfile.ZipFile, name: str) -> int:
+        with file.open(self._members[name]) as member:
+            first = np.lib.format.read_magic(member) == (1, 0)
+            shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(
+                member
+            )
+        if dtype.hasobject:
+            raise InputError(
+                f"{self.path}, array {name}: arrays of Python objects are never loaded. Save numbers, or strings by "
+                "labels.astype(str)."
+            )
+        return math.prod(shape) * max(dtype.itemsize, 1)
+
+
 def _load(path: Path, name: str | None) -> np.ndarray:
+    with _reading(path), path.open("rb") as file:
+        if file.read(2) != b"PK":
+            return np.lib.format.open_memmap(path, "r")
+    archive = Archive(path)
+    names = archive.names
+    usual = (found for wanted in _ARRAY_NAMES for found in names if found.lower() == wanted)
+    name = name or (names[0] if len(names) == 1 else next(usual, None))
+    if name is None or name not in names:
+        raise InputError(f"{path} has the arrays {', '.join(names)}. Name the inputs with --array, or call them x.")
+    return archive.read([name])[0]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            names = loaded.files
-            usual = (found for wanted in _ARRAY_NAMES for found in names if found.lower() == wanted)
-            if (name := name or (names[0] if len(names) == 1 else next(usual, None))) in names:
-                return np.asarray(loaded[name])
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is truncated or is not NumPy's ({error}). Write it with numpy.save.") from error
-    raise InputError(f"{path} has the arrays {', '.join(names)}. Name the inputs with --array, or call them x.")
+        yield
+    except InputError:
+        raise
+    except MemoryError as error:
+        raise InputError(f"{path} does not fit in memory ({error}). Use fewer examples or a narrower type.") from error
+    except (ValueError, OverflowError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} is truncated or is not NumPy's {path.suffix} ({error}). Write it with numpy.savez, or numpy.save "
+            "for a .npy file."
+        ) from error

@@ -1,16 +1,16 @@
 """The `folder` source: image files in one folder per class."""
 
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from rs_lightning.data.encoders.image import ImageEncoder
-from rs_lightning.data.image_files import SUFFIXES, check_image, find_images, is_hidden
+from rs_lightning.data.image_files import SUFFIXES, ImageFiles, check_side, find_images, is_hidden
 from rs_lightning.data.labels import encode_labels, match_labels
-from rs_lightning.data.source import TEST, TRAIN, VAL, Source
+from rs_lightning.data.source import TEST, TRAIN, VAL, Source, positions_within
 from rs_lightning.data.table_source import PART_NAMES
 from rs_lightning.errors import InputError
 
@@ -21,14 +21,14 @@ def read_folder(
     val_path: str | None = None,
     test_path: str | None = None,
     image_size: int = 64,
+    pixel_range: Sequence[float] | None = None,
     similar_labels: str = "refuse",
 ) -> Source:
     """`path` holds the classes' folders, or folders called train, val and test that do.
 
     `image_size` is for backbones that bring no preprocessing of their own.
     """
-    if not isinstance(image_size, int) or image_size < 1:
-        raise InputError(f"data.image_size must be a number of pixels, got {image_size!r}.")
+    check_side(image_size)
     roots = _split_folders(Path(str(path)).expanduser())
     roots |= {part: Path(str(other)).expanduser() for part, other in ((VAL, val_path), (TEST, test_path)) if other}
     files = {part: _class_files(root) for part, root in sorted(roots.items())}
@@ -42,11 +42,10 @@ def read_folder(
         else:
             codes = match_labels(names, classes, str(roots[part]), **options)  # type: ignore[arg-type]
         labels.append(codes)
-    raw = np.array([file for found in files.values() for file in found], dtype=object)
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(check_image, raw))
+    raw = ImageFiles.checked([file for found in files.values() for file in found], pixel_range)
     parts = np.repeat(list(files), [len(found) for found in files.values()])
-    return Source(classes, np.concatenate(labels), parts, raw, partial(ImageEncoder.fit, side=image_size))
+    fit = partial(ImageEncoder.fit, side=image_size)
+    return Source(classes, np.concatenate(labels), parts, raw, fit, positions=positions_within(parts))
 
 
 def _folder_of(names: list[str], index: int) -> str:

@@ -1,14 +1,21 @@
 """Finding image files, and opening them as a viewer would show them."""
 
+import math
 import os
+import re
+import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageFile
 
+from rs_lightning.data.image_levels import BYTES, CUT_COLOUR, Levels, Span, span_of, stretched
 from rs_lightning.errors import InputError
 
 # Only raster formats: some of Pillow's other readers start outside programs.
@@ -23,6 +30,51 @@ _FORMATS = {
 }
 SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error, Image.DecompressionBombError)
+_LONGEST_SHAPE = 1000  # one side over the other: resizing the shorter side makes the longer one grow with it
+_LARGEST_SIDE = 8192  # after resizing
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+@dataclass
+class ImageFiles:
+    """A source's images, with what its encoder must know of them."""
+
+    paths: list[Path]
+    spans: list[Span]
+    pixel_range: Sequence[float] | None
+    column: str | None  # of the table that listed them
+
+    @classmethod
+    def checked(cls, paths: list[Path], pixel_range: Any, column: str | None = None) -> Self:
+        match pixel_range:
+            case None:
+                pass
+            case [int() | float() as black, int() | float() as white] if -math.inf < black < white < math.inf:
+                pass
+            case _:
+                raise InputError(f"data.pixel_range must be black and white, such as [0,4095], got {pixel_range}.")
+        with ThreadPoolExecutor(4) as pool:
+            return cls(paths, list(pool.map(_check_image, paths)), pixel_range, column)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, indices: np.ndarray) -> Self:
+        return replace(self, paths=[self.paths[i] for i in indices], spans=[self.spans[i] for i in indices])
+
+
+def check_side(side: object, setting: str = "data.image_size") -> None:
+    if type(side) is not int or not 1 <= side <= _LARGEST_SIDE:
+        raise InputError(f"{setting} must be a number of pixels up to {_LARGEST_SIDE:,}, got {side!r}.")
 
 
 def is_hidden(name: str) -> bool:
@@ -45,39 +97,66 @@ def find_images(folder: Path) -> list[Path]:
     return sorted(file for file in files if file.suffix.lower() in SUFFIXES)
 
 
-def read_image(path: Path) -> Image.Image:
+def read_image(path: Path, levels: Levels | None = None) -> Image.Image:
     with _opened(path) as image:
-        return as_rgb(image)
+        return as_rgb(image, levels)
 
 
-def check_image(path: Path) -> None:
+def as_rgb(image: Image.Image, levels: Levels | None = None) -> Image.Image:
+    """Upright, with eight bits per channel, and on white where it is transparent."""
+    _check_shape(image)
+    image = _upright(image)
+    if _is_deep(image):  # Pillow's own conversion would clip everything above 255 to white.
+        return Image.fromarray((levels.to_bytes if levels else stretched)(np.asarray(image))).convert("RGB")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("RGB")
+    return Image.fromarray(levels.to_bytes(np.asarray(image))) if levels and levels.all_depths else image
+
+
+def _check_image(path: Path) -> Span:
     """Find a broken file now, and not after training. A JPEG with its end marker is taken to be whole."""
     with _opened(path) as image:
+        _check_shape(image)
+        if _is_deep(image):
+            return span_of(np.asarray(image))
+        if any(re.search(";16[BLN]", str(tile[3])) for tile in image.tile):
+            return Span(CUT_COLOUR, 0, float(np.asarray(image.convert("RGB")).max()))
         if image.format == "PNG":
             image.verify()
         elif image.format != "JPEG" or not _ends_as_jpeg(path):
             image.load()
+        return Span(BYTES)
 
 
-def as_rgb(image: Image.Image) -> Image.Image:
-    """Upright, with eight bits per channel, and on white where it is transparent."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion would clip everything above 255 to white.
-        values = np.nan_to_num(np.asarray(image, dtype=np.float64))
-        low, high = (0, 65535) if image.mode.startswith("I;16") else (values.min(), values.max())
-        image = Image.fromarray(np.rint((values - low) * 255 / (high - low or 1)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _check_shape(image: Image.Image) -> None:
+    if not 0 < max(image.size) <= _LONGEST_SHAPE * min(image.size):
+        raise InputError(
+            f"An image of {image.width:,} by {image.height:,} pixels is too thin: one side may be "
+            f"{_LONGEST_SHAPE:,} times the other"
+        )
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's exif_transpose also rewrites the other tags, and fails on one of a wrong type."""
+    image.load()  # which turns a TIFF
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:
+        return image  # as a viewer shows it
+    return image if turn is None else image.transpose(turn)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(path, formats=list(_FORMATS)) as image:
             yield image
-    except (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError) as error:
+    except _DAMAGE as error:
         raise InputError(f"Cannot read the image {path}: {error}. Replace the file, or remove it.") from error
 
 

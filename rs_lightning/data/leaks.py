@@ -88,7 +88,8 @@ def warn_of_units(source: Source, train: np.ndarray, test: np.ndarray, *, batche
 
 def _keys(inputs: Encoded, encoder: Encoder) -> np.ndarray:
     if isinstance(inputs, Tensor):
-        contents = map(np.ndarray.tobytes, inputs.reshape(len(inputs), -1).numpy())
+        # Adding zero makes -0.0 and 0.0 the same bytes.
+        contents = (row.tobytes() for block in inputs.split(1024) for row in (block + 0).numpy())
     else:
         contents = (encoder.content(inputs, index) for index in range(len(inputs)))
     return np.fromiter(map(hash, contents), np.int64, len(inputs))
@@ -96,6 +97,8 @@ def _keys(inputs: Encoded, encoder: Encoder) -> np.ndarray:
 
 def _likely(rows: Tensor, known: Tensor) -> np.ndarray:
     """Which of `rows`, all among the `known`, would be expected there if each column were drawn on its own."""
+    if rows[0].numel() == 1:
+        return np.ones(len(rows), dtype=bool)
     step = -(-rows[0].numel() // _SAMPLE_COLUMNS)
     sample = known[:: -(-len(known) // _SAMPLE_ROWS)]
     expected = np.full(len(rows), float(len(known)))

@@ -53,3 +53,8 @@ class Data:
     val: Split
     test: Split
     encoder: Encoder
+
+
+def positions_within(parts: np.ndarray) -> np.ndarray:
+    """Each row's place in its own part, where the parts lie end to end in order."""
+    return np.arange(len(parts)) - parts.searchsorted(parts)

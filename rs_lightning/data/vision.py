@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from rs_lightning.data.encoders.array import ArrayEncoder
 from rs_lightning.data.labels import encode_labels
-from rs_lightning.data.source import TEST, TRAIN, Source
+from rs_lightning.data.source import TEST, TRAIN, Source, positions_within
 from rs_lightning.errors import InputError
 
 _DOWNLOAD_TIMEOUT = 30
@@ -23,7 +23,8 @@ def read_vision(dataset: str, root: str, standardize: bool = True) -> Source:
     classes, labels = encode_labels(np.concatenate([np.asarray(train.targets), np.asarray(test.targets)]), dataset)
     raw = np.concatenate([np.asarray(train.data), np.asarray(test.data)])
     parts = np.repeat([TRAIN, TEST], [len(train), len(test)])
-    return Source(classes, labels, parts, raw, partial(ArrayEncoder.fit, standardize=standardize))
+    fit = partial(ArrayEncoder.fit, standardize=standardize)
+    return Source(classes, labels, parts, raw, fit, positions=positions_within(parts))
 
 
 def _open(dataset: str, root: Path, train: bool) -> Any:

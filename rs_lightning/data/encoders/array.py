@@ -28,6 +28,11 @@ class ArrayEncoder(Encoder):
     mean: list[float]
     deviation: list[float]
 
+    def __post_init__(self) -> None:
+        # A constant feature's deviation is rounding noise, and no scale. Models of format 1 may hold one.
+        noise = np.less_equal(self.deviation, np.abs(self.mean) * np.finfo(np.float32).eps)
+        self.deviation = np.where(noise, np.maximum(self.deviation, 1.0), self.deviation).tolist()
+
     @classmethod
     def fit(cls, raw: np.ndarray, standardize: bool = True) -> Self:
         shape = list(raw.shape[1:])
@@ -36,7 +41,7 @@ class ArrayEncoder(Encoder):
         sample = channels_first(raw[:: max(1, raw.size // _SAMPLE_VALUES) if raw.ndim > 2 else 1])
         axes = (0, *range(2, sample.ndim))
         mean, deviation = sample.mean(axes, dtype=np.float64), sample.std(axes, dtype=np.float64)
-        return cls(shape, mean.tolist(), np.where(deviation > 0, deviation, 1.0).tolist())
+        return cls(shape, mean.tolist(), deviation.tolist())
 
     def encode(self, raw: Any) -> Tensor:
         raw = np.asarray(raw)

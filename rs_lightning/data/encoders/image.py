@@ -1,6 +1,6 @@
 """Preprocessing for images of any size: resize, crop the centre, standardise the channels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,8 +12,11 @@ from torch import Tensor
 
 from rs_lightning.data.array_files import ARRAY_SUFFIXES, array_inputs, refuse_keep
 from rs_lightning.data.encoders.base import Encoder
-from rs_lightning.data.image_files import as_rgb, find_images, read_image
+from rs_lightning.data.image_files import SUFFIXES, ImageFiles, as_rgb, check_side, find_images, read_image
+from rs_lightning.data.image_levels import Levels, kind_of, span_of
+from rs_lightning.data.image_paths import listed_images
 from rs_lightning.data.inputs import SLOW_CHUNK, Chunk, FileOptions, Inputs, sliced
+from rs_lightning.data.tables.inputs import as_rows, table_inputs
 from rs_lightning.errors import InputError
 
 _SAMPLE = 200
@@ -30,11 +33,20 @@ class ImageEncoder(Encoder):
     mean: list[float]
     deviation: list[float]
     white: float = 1.0  # in arrays of floats
+    levels: Levels | None = None  # None in format 1
+    column: str | None = None  # of image paths, if a table listed the training images
+
+    @classmethod
+    def restored(cls, state: Any, input_shape: list[int] | None) -> Self:
+        encoder = cls(**state | {"levels": state.get("levels") and Levels(**state["levels"])})
+        for side in (*encoder.size, *encoder.resize):
+            check_side(side, "The model's image size")
+        return encoder
 
     @classmethod
     def fit(cls, raw: Any, side: int) -> Self:
         """For a backbone with no preprocessing of its own: the channels' statistics come from a sample of `raw`."""
-        plain = cls([side, side], [side], "bilinear", [0.0] * 3, [1.0] * 3)
+        plain = cls([side, side], [side], "bilinear", [0.0] * 3, [1.0] * 3).for_data(raw)
         pixels = plain.scale(plain.encode(raw)[torch.arange(0, len(raw), max(1, len(raw) // _SAMPLE))])
         mean, deviation = pixels.mean((0, 2, 3)), pixels.std((0, 2, 3)).clamp(min=1 / 255)
         return replace(plain, mean=mean.tolist(), deviation=deviation.tolist())
@@ -43,25 +55,32 @@ class ImageEncoder(Encoder):
         """The same crop at another resolution."""
         if side is None:
             return self
+        check_side(side, "backbone.image_size")
         return replace(self, size=[side, side], resize=[round(n * side / self.size[0]) for n in self.resize])
 
     def for_data(self, raw: Any) -> Self:
-        """Arrays of floats run up to 1 or to 255, and the training data says which."""
+        """The training data says which values are white: arrays of floats run up to 1 or to 255."""
+        if isinstance(raw, ImageFiles):
+            return replace(self, levels=Levels.fit(raw.spans, raw.pixel_range), column=raw.column)
         if not isinstance(raw, np.ndarray):
-            raise InputError("This backbone takes images. Use it with data=folder or data=arrays.")
-        return replace(self, white=255.0) if raw.dtype.kind == "f" and raw.max() > 1.001 else self
+            raise InputError("This backbone takes images. Use it with data=folder, image_table or arrays.")
+        deep = raw.dtype.kind in "iu" and raw.max() > 255
+        white = 255.0 if raw.dtype.kind == "f" and raw.max() > 1.001 else self.white
+        return replace(self, white=white, levels=Levels.fit([span_of(image) for image in raw] if deep else []))
 
     def encode(self, raw: Any) -> "Images":
-        return Images(raw, self)
+        return Images(raw.paths if isinstance(raw, ImageFiles) else raw, self)
 
     def scale(self, batch: Tensor) -> Tensor:
         mean, deviation = torch.tensor([self.mean, self.deviation], device=batch.device)[..., None, None]
         return (batch / 255 - mean) / deviation
 
     def accepts(self, raw: Any) -> bool:
-        return isinstance(raw, np.ndarray)
+        return isinstance(raw, np.ndarray | ImageFiles)
 
     def read_values(self, x: Any) -> Inputs:
+        if self.column is not None and (isinstance(x, Mapping) or hasattr(x, "columns") or hasattr(x, "schema")):
+            x = listed_images(as_rows(x, [self.column]), self.column, root=".")
         x = [x] if isinstance(x, Image.Image) else x.numpy(force=True) if isinstance(x, Tensor) else x
         if isinstance(x, np.ndarray) and x.ndim == 3 and x.shape[-1] in (1, 3, 4):
             raise InputError(f"An array of shape {x.shape} looks like one image. Pass [image].")
@@ -70,6 +89,8 @@ class ImageEncoder(Encoder):
     def read_file(self, path: Path, options: FileOptions) -> Inputs:
         if path.suffix.lower() in ARRAY_SUFFIXES:
             return array_inputs(path, options)
+        if self.column is not None and path.is_file() and path.suffix.lower() not in SUFFIXES:
+            return self._read_table(path, self.column, options)
         refuse_keep(options)
         root, files = (path, find_images(path)) if path.is_dir() else (path.parent, [path])
         if not files:
@@ -82,6 +103,9 @@ class ImageEncoder(Encoder):
         item = encoded.items[index]
         return item.read_bytes() if isinstance(item, Path) else f"{item.dtype}{item.shape}".encode() + item.tobytes()
 
+    def summary(self) -> str | None:
+        return self.levels.summary() if self.levels else None
+
     def export_examples(self, count: int, stream: torch.Generator) -> Tensor:
         return torch.randint(256, (count, 3, *self.size), generator=stream).float()
 
@@ -90,9 +114,9 @@ class ImageEncoder(Encoder):
         from torchvision.transforms import InterpolationMode, functional
 
         if isinstance(item, str | Path):
-            image = read_image(Path(item))
+            image = read_image(Path(item), self.levels)
         else:
-            image = as_rgb(item if isinstance(item, Image.Image) else self._from_array(np.asarray(item)))
+            image = as_rgb(item, self.levels) if isinstance(item, Image.Image) else self._from_array(np.asarray(item))
         image = functional.resize(image, self.resize, InterpolationMode(self.interpolation))
         return np.asarray(functional.center_crop(image, self.size)).transpose(2, 0, 1)
 
@@ -101,6 +125,9 @@ class ImageEncoder(Encoder):
             array = array.transpose(1, 2, 0)
         if array.dtype.kind not in "biuf" or array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
             raise InputError(f"An image must be an array of shape (H, W), (H, W, 3) or (3, H, W), got {array.shape}.")
+        array = array[..., 0] if array.shape[2:] == (1,) else array
+        if self.levels and array.dtype != bool and kind_of(array) in self.levels.whites:
+            return as_rgb(Image.fromarray(self.levels.to_bytes(array)))
         if array.dtype != np.uint8:
             white = {"f": self.white, "b": 1}.get(array.dtype.kind, 255)
             if not (array.min() >= 0 and array.max() <= white * 1.001):
@@ -109,7 +136,15 @@ class ImageEncoder(Encoder):
                     "Give the images as uint8, without standardising them."
                 )
             array = np.rint(array * (255 / white)).astype(np.uint8)
-        return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+        return as_rgb(Image.fromarray(array), self.levels)
+
+    def _read_table(self, path: Path, column: str, options: FileOptions) -> Inputs:
+        table = table_inputs(path, [column], options, SLOW_CHUNK)
+        chunks = (
+            Chunk(listed_images(chunk.raw, column, None), {column: chunk.raw.texts(column)} | chunk.columns)
+            for chunk in table.chunks
+        )
+        return Inputs(chunks, table.length)
 
 
 @dataclass

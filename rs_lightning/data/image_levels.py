@@ -1,0 +1,128 @@
+"""One scale from a data set's pixel values to bytes, whatever each file's format and depth."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+BYTES, INTEGERS, FLOATS = "8-bit", "integer", "float"
+CUT_COLOUR = "16-bit colour"  # of which Pillow gives only the top 8 bits
+_WHITES = (255, 1023, 4095, 16383, 65535)  # of cameras with 8 to 16 bits
+_ROUNDING = 1.001
+_NARROW = 0.25  # of the way from 0 to white
+_FEWEST_LEVELS = 16
+
+
+class Span(NamedTuple):
+    """An image's kind of values, and the least and greatest of them."""
+
+    kind: str
+    low: float = 0.0
+    high: float = 255.0
+
+
+@dataclass
+class Levels:
+    """Values are divided by their kind's white, and then the `window` is spread over 0 to 255."""
+
+    whites: dict[str, float]
+    window: list[float]
+    all_depths: bool = False  # whether the window also applies to 8-bit images
+
+    @classmethod
+    def fit(cls, spans: Sequence[Span], given: Sequence[float] | None = None) -> Self:
+        """`given` is the values of black and white in images of more than 8 bits."""
+        _warn_of_cut_colour([span.high for span in spans if span.kind == CUT_COLOUR])
+        if given is not None:
+            white = float(max(map(abs, given)))
+            return cls({INTEGERS: white, FLOATS: white}, [value / white for value in given])
+        deep = [span for span in spans if span.kind in (INTEGERS, FLOATS)]
+        if not deep:
+            return cls({}, [0.0, 1.0])
+        highs = {kind: max(s.high for s in deep if s.kind == kind) for kind in sorted({span.kind for span in deep})}
+        if highs.get(FLOATS, 0) > 255:  # a camera's counts, however they are stored
+            highs = dict.fromkeys(highs, max(highs.values()))
+        whites = {kind: _usual_white(kind, high) for kind, high in highs.items()}
+        lows, tops = np.array([(span.low / whites[span.kind], span.high / whites[span.kind]) for span in deep]).T
+        low, high = float(lows.min()), float(tops.max())
+        if len(deep) < len(spans) or low == high or (low >= 0 and high - low >= _NARROW):
+            low, high = min(low, 0.0), 1.0
+        if 0 < (used := np.median(tops - lows) / (high - low) * 255) < _FEWEST_LEVELS:
+            warnings.warn(
+                f"Pixel values run from {min(s.low for s in deep):g} to {max(highs.values()):g}, so in 8 bits a "
+                f"typical image keeps only {int(used) + 1} level(s). Set data.pixel_range=[BLACK,WHITE] to the values "
+                "that matter.",
+                stacklevel=2,
+            )
+        return cls(whites, [low, high], all_depths=(low, high) != (0, 1))
+
+    def to_bytes(self, values: np.ndarray) -> np.ndarray:
+        black, white = self.window
+        shares = (values.astype(np.float64) / self._white(values) - black) / (white - black)
+        if np.mean(shares > 1.1) > 0.5 or np.mean(shares < -0.1) > 0.5:
+            warnings.warn(
+                "Most of an image is brighter or darker than the model's range of pixel values, and is clipped. "
+                "Check its units, or train with a wider data.pixel_range.",
+                stacklevel=2,
+            )
+        return np.rint(np.nan_to_num(shares.clip(0, 1)) * 255).astype(np.uint8)
+
+    def summary(self) -> str | None:
+        black, white = self.window
+        ranges = [f"{kind} values from {black * full:g} to {white * full:g}" for kind, full in self.whites.items()]
+        return f"Pixels: black to white is {' and '.join(ranges)}. data.pixel_range sets it." if ranges else None
+
+    def _white(self, values: np.ndarray) -> float:
+        if (kind := kind_of(values)) == BYTES or kind in self.whites:
+            return self.whites.get(kind, 255)
+        white, high = max(self.whites.values(), default=0), span_of(values).high
+        if kind == FLOATS and high <= _ROUNDING:
+            white = 1
+        elif white <= 1:  # no other kind shows the camera's depth
+            white = 255 if high <= 255 else 65535
+        warnings.warn(
+            f"Training had no images of {kind} values beyond 8 bits, so {white:g} is taken for white in such an "
+            "image. If that is wrong, store it as the training images were stored.",
+            stacklevel=2,
+        )
+        return white
+
+
+def kind_of(values: np.ndarray) -> str:
+    return BYTES if values.dtype == np.uint8 else FLOATS if values.dtype.kind == "f" else INTEGERS
+
+
+def span_of(values: np.ndarray) -> Span:
+    kind = kind_of(values)
+    finite = values[np.isfinite(values)] if kind == FLOATS else values
+    return Span(kind, float(finite.min()), float(finite.max())) if finite.size else Span(kind, 0, 0)
+
+
+def stretched(values: np.ndarray) -> np.ndarray:
+    """Bytes for a model that was saved without `Levels`, and so learned from images on these scales."""
+    if values.dtype.itemsize == 2:
+        return np.rint(values / 257).astype(np.uint8)
+    warnings.warn(
+        "This model stretches each float or 32-bit image from its own darkest pixel to its brightest, so it cannot "
+        "see brightness. Train it again for one scale.",
+        stacklevel=2,
+    )
+    values = np.nan_to_num(values.astype(np.float64))
+    return np.rint((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8)
+
+
+def _usual_white(kind: str, high: float) -> float:
+    if kind == FLOATS and high <= _ROUNDING:
+        return 1.0
+    return float(next((white for white in _WHITES if high <= white * _ROUNDING), high))
+
+
+def _warn_of_cut_colour(highs: list[float]) -> None:
+    if highs and max(highs) < _NARROW * 255:
+        warnings.warn(
+            f"Only the top 8 bits of 16-bit colour images are read, which leaves {len(highs):,} image(s) with at most "
+            f"{max(highs) + 1:g} levels. Save them with 8 bits, or scaled to fill their 16.",
+            stacklevel=2,
+        )

@@ -1,0 +1,27 @@
+"""The image files that a table's column names."""
+
+import os
+from pathlib import Path
+
+from rs_lightning.data.image_files import SUFFIXES
+from rs_lightning.data.tables.files import Rows
+from rs_lightning.errors import InputError
+
+# Many public sets list their images without the ending.
+_ENDINGS = ("", *sorted(SUFFIXES), *sorted(suffix.upper() for suffix in SUFFIXES))
+
+
+def listed_images(rows: Rows, column: str, root: str | None) -> list[Path]:
+    """A file for each row. Paths start from `root`, or else from the table's folder."""
+    folder = Path(rows.origin).parent if root is None else Path(str(root)).expanduser()
+    files = []
+    for position, text in enumerate(rows.texts(column)):
+        name = text.strip().replace("\\", "/")
+        found = next(filter(os.path.isfile, (f"{folder / name}{ending}" for ending in _ENDINGS)), None)
+        if not name or found is None:
+            raise InputError(
+                f"{rows.complaint(column, position)} is no file in {folder.absolute()}. Mend the cell, or name the "
+                "images' folder: data.root in training, --root in prediction."
+            )
+        files.append(Path(found))
+    return files

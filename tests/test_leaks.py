@@ -47,11 +47,8 @@ def test_oversampling_before_the_split_is_counted(tmp_path, stream, shape):
 
 
 def test_copies_are_found_under_different_row_numbers(tmp_path, stream):
-    source = table(
-        tmp_path,
-        {"row": np.arange(600), "amount": stream.normal(size=300).repeat(2), "y": [0, 0, 1, 1] * 150},
-        ignore=["row"],
-    )
+    amount, age = stream.normal(size=(2, 300)).repeat(2, axis=1)
+    source = table(tmp_path, {"row": np.arange(600), "amount": amount, "age": age, "y": age > 0}, ignore=["row"])
     assert "test rows are copies" in said(source)[1]
 
 

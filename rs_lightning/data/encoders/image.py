@@ -18,8 +18,10 @@ from rs_lightning.data.image_paths import listed_images
 from rs_lightning.data.inputs import SLOW_CHUNK, Chunk, FileOptions, Inputs, sliced
 from rs_lightning.data.tables.inputs import as_rows, table_inputs
 from rs_lightning.errors import InputError
+from rs_lightning.tensors import sent
 
 _SAMPLE = 200
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")  # any other file may be an image without its ending
 
 
 @dataclass
@@ -72,7 +74,7 @@ class ImageEncoder(Encoder):
         return Images(raw.paths if isinstance(raw, ImageFiles) else raw, self)
 
     def scale(self, batch: Tensor) -> Tensor:
-        mean, deviation = torch.tensor([self.mean, self.deviation], device=batch.device)[..., None, None]
+        mean, deviation = sent(torch.tensor([self.mean, self.deviation]), batch.device)[..., None, None]
         return (batch / 255 - mean) / deviation
 
     def accepts(self, raw: Any) -> bool:
@@ -89,8 +91,8 @@ class ImageEncoder(Encoder):
     def read_file(self, path: Path, options: FileOptions) -> Inputs:
         if path.suffix.lower() in ARRAY_SUFFIXES:
             return array_inputs(path, options)
-        if self.column is not None and path.is_file() and path.suffix.lower() not in SUFFIXES:
-            return self._read_table(path, self.column, options)
+        if path.is_file() and path.suffix.lower() not in SUFFIXES and (self.column or path.suffix in _TABLES):
+            return self._read_table(path, self.column or "file", options)
         refuse_keep(options)
         root, files = (path, find_images(path)) if path.is_dir() else (path.parent, [path])
         if not files:
@@ -141,7 +143,7 @@ class ImageEncoder(Encoder):
     def _read_table(self, path: Path, column: str, options: FileOptions) -> Inputs:
         table = table_inputs(path, [column], options, SLOW_CHUNK)
         chunks = (
-            Chunk(listed_images(chunk.raw, column, None), {column: chunk.raw.texts(column)} | chunk.columns)
+            Chunk(listed_images(chunk.raw, column, options.root), {column: chunk.raw.texts(column)} | chunk.columns)
             for chunk in table.chunks
         )
         return Inputs(chunks, table.length)

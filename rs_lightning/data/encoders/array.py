@@ -13,6 +13,7 @@ from rs_lightning.data.array_files import array_chunks, array_inputs
 from rs_lightning.data.encoders.base import Encoder
 from rs_lightning.data.inputs import FileOptions, Inputs
 from rs_lightning.errors import InputError
+from rs_lightning.tensors import sent
 
 _CHANNELS = (1, 2, 3, 4)
 _SAMPLE_VALUES = 20_000_000  # enough for a mean and a deviation, without a float copy of all the data
@@ -80,7 +81,7 @@ class ArrayEncoder(Encoder):
     @staticmethod
     def _per_channel(values: list[float], batch: Tensor) -> Tensor:
         per_channel = torch.tensor(values, dtype=torch.float32).view(-1, *[1] * (batch.ndim - 2))
-        return per_channel.to(batch.device, non_blocking=True)
+        return sent(per_channel, batch.device)
 
 
 def channels_first(raw: Any) -> Any:

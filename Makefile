@@ -1,7 +1,14 @@
-PYTHON ?= python3
-BIN := .venv/bin
+ifeq ($(OS),Windows_NT)
+$(error This Makefile does not support Windows. Use WSL, or run "pip install ." and then "rs-train")
+endif
 
-.PHONY: train test quick
+BIN := .venv/bin
+# `make gpu` installs nothing, so without a PYTHON it takes whichever is at hand.
+GPU_PYTHON := $(or $(PYTHON),$(if $(wildcard .venv/installed-dev),$(BIN)/python,python3))
+PYTHON ?= python3
+IS_SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
+
+.PHONY: train test quick gpu venv
 
 train: .venv/installed
 	$(BIN)/python scripts/train.py head=responsible C=4 $(ARGS)
@@ -15,13 +22,19 @@ test: .venv/installed-dev
 quick: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m "not slow" $(ARGS)
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+gpu:
+	$(GPU_PYTHON) benchmarks/gpu.py $(ARGS)
 
-.venv/installed: pyproject.toml | $(BIN)/pip
+# A .venv that an unsupported Python made is of no use, so it is replaced.
+venv:
+	@if $(BIN)/python $(IS_SUPPORTED); then test -e $(BIN)/pip || $(BIN)/python -m ensurepip --default-pip; \
+	elif $(PYTHON) $(IS_SUPPORTED); then $(PYTHON) -m venv --clear .venv; \
+	else echo "$(PYTHON) is not Python 3.11 to 3.13. Name one that is: make $(or $(MAKECMDGOALS),train) PYTHON=python3.13" >&2; exit 1; fi
+
+.venv/installed: pyproject.toml | venv
 	$(BIN)/pip install --quiet -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
+.venv/installed-dev: pyproject.toml | venv
 	$(BIN)/pip install --quiet -e ".[dev,timm,transformers,onnx,launchers]"
 	touch $@ .venv/installed

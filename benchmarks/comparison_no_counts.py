@@ -14,7 +14,7 @@ from trials import parser, run, with_interval
 
 ROWS, TEST_ROWS, SEEDS = 1_000_000, 10_000, 5
 RECIPE = f"data=arrays data.val_fraction=0 {SMALL_MLP} batch_size=1024 epochs=2"
-COMPARED = {"posthoc": HEADS["softmax"]} | {name: HEADS[name] for name in ("empirical", "default", "no_counts")}
+COMPARED = ("default", "no_counts")
 
 
 def points(ratio: int, seed: int) -> dict[str, np.ndarray]:
@@ -29,8 +29,8 @@ def measure(ratio: int, runs: Path) -> list[str]:
     results: dict[str, list] = {name: [] for name in COMPARED}
     for seed in range(SEEDS):
         data = saved_arrays(runs / "data" / f"rare_{ratio}_{seed}.npz", partial(points, ratio, seed))
-        for name, head in COMPARED.items():
-            overrides = [*RECIPE.split(), *head.split(), data, f"seed={seed}"]
+        for name in COMPARED:
+            overrides = [*RECIPE.split(), *HEADS[name].split(), data, f"seed={seed}"]
             results[name].append(run(runs / f"rare_{ratio}" / name / str(seed), overrides))
     scores = {name: balanced_accuracy(seeds) for name, seeds in results.items()}
     loss = with_interval(scores["no_counts"] - scores["default"], sign="+")

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from comparison_settings import SMALL_MLP, saved_arrays
 from printing import print_table
-from trials import DEFAULT_HEAD, DETACHED, parser, run, with_interval
+from trials import DEFAULT_HEAD, parser, run, with_interval
 
 from rs_lightning import Predictor
 
@@ -23,10 +23,9 @@ METHODS = {
     "empirical": ("Empirical", f"head=empirical {BY_GROUP}"),
     "batch_counts": ("Label counts", f"head=batch_counts {BY_GROUP}"),
     "default": ("Responsible", f"{DEFAULT_HEAD} {BY_GROUP}"),
-    "detached": ("Responsible, `gradient=false`", f"{DEFAULT_HEAD} {DETACHED} {BY_GROUP}"),
     "shuffled": ("Empirical, shuffled", "head=empirical"),
 }
-BATCH, STEPS, MOST_EPOCHS, SEEDS = 64, 1000, 30, 5
+BATCH, STEPS, MOST_EPOCHS, SEEDS = 64, 1000, 30, 3
 PARTS = {"same": "Other rows of the training groups", "future": "Future groups"}
 
 

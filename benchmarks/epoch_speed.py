@@ -1,7 +1,7 @@
 """An epoch of the small CNN on Fashion-MNIST: rs-train's, a bare loop's, and plain Lightning's.
 
-Every epoch trains on 54,000 images and validates on 6,000, without augmentation. Each rival runs two epochs in each
-round, and the second is timed.
+Every epoch trains on nine tenths of the images and validates on the rest, without augmentation. Each rival runs two
+epochs in each round, and the second is timed.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ from torchvision import datasets, transforms
 from rs_lightning.backbones import CNN
 from rs_lightning.commands.train import main
 
-TRAINING, BATCH, MEAN, DEVIATION = 54_000, 128, 0.286, 0.353
+BATCH, MEAN, DEVIATION = 128, 0.286, 0.353
 
 
 class Stopwatch(Callback):
@@ -43,19 +43,19 @@ class Stopwatch(Callback):
 def bare(root: Path, device: torch.device) -> float:
     data = datasets.FashionMNIST(root)
     images, labels = ((data.data[:, None] / 255 - MEAN) / DEVIATION).to(device), data.targets.to(device)
-    network = CNN((1, 28, 28), 10).to(device)
+    network, cut = CNN((1, 28, 28), 10).to(device), len(data) * 9 // 10
     optimizer = torch.optim.Adam(network.parameters())
     for _ in range(2):
         start = time.perf_counter()
         network.train()
-        for batch in torch.randperm(TRAINING, device=device).split(BATCH):
+        for batch in torch.randperm(cut, device=device).split(BATCH):
             optimizer.zero_grad()
             cross_entropy(network(images[batch]), labels[batch]).backward()
             optimizer.step()
         network.eval()
         with torch.no_grad():
-            predicted = torch.cat([network(batch).argmax(1) for batch in images[TRAINING:].split(BATCH)])
-        (predicted == labels[TRAINING:]).float().mean().item()
+            predicted = torch.cat([network(batch).argmax(1) for batch in images[cut:].split(BATCH)])
+        (predicted == labels[cut:]).float().mean().item()
     return time.perf_counter() - start
 
 
@@ -78,8 +78,9 @@ class Plain(LightningModule):
 def plain_lightning(root: Path, device: torch.device) -> float:
     transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(MEAN, DEVIATION)])
     data = datasets.FashionMNIST(root, transform=transform)
-    training = DataLoader(Subset(data, range(TRAINING)), BATCH, shuffle=True)
-    validation = DataLoader(Subset(data, range(TRAINING, len(data))), BATCH)
+    cut = len(data) * 9 // 10
+    training = DataLoader(Subset(data, range(cut)), BATCH, shuffle=True)
+    validation = DataLoader(Subset(data, range(cut, len(data))), BATCH)
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"enable_progress_bar": False, "enable_model_summary": False, "default_root_dir": folder}
         trainer = Trainer(accelerator=device.type, devices=1, max_epochs=2, callbacks=Stopwatch(), **quiet)

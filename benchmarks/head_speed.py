@@ -104,13 +104,22 @@ def step(network: nn.Module, head: nn.Module, optimizer: torch.optim.Optimizer, 
     optimizer.step()
 
 
-if __name__ == "__main__":
-    device = parser(__doc__).parse_args().device
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--small", action="store_true", help="only the smallest logits")
+    options = arguments.parse_args()
+    device = options.device
     torch.manual_seed(0)
-    against_cross_entropy(device, [(128, 10), (256, 1000), (1024, 8142), (8, 19, 256, 512)])
-    if device.type == "cuda":
-        against_cross_entropy(device, [(4096, 8142)])
-        against_cross_entropy(device, [(4096, 8142)], compiled=True)
-    scaling(device)
+    against_cross_entropy(device, [(128, 10), (256, 1000)])
+    if options.small:
+        return
+    against_cross_entropy(device, [(1024, 8142), (8, 19, 256, 512), *[(4096, 8142)] * (device.type == "cuda")])
     memory(device)
     training_steps(device)
+    scaling(device)
+    if device.type == "cuda":  # last, since compiling takes an unknown time
+        against_cross_entropy(device, [(4096, 8142)], compiled=True)
+
+
+if __name__ == "__main__":
+    main()

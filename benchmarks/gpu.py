@@ -1,0 +1,128 @@
+"""The CUDA tests and the figures that need a GPU, within eight minutes and with no download.
+
+    python benchmarks/gpu.py --data FOLDER
+    python benchmarks/gpu.py --device cpu --small    # to try the script itself
+
+The long-tail recipes run if FOLDER holds cifar10.npz or cifar100.npz (x_train, y_train, x_test, y_test). Each part is
+a process with a time limit that prints as it goes, so a failure loses nothing else.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from printing import print_table
+from timing import parser
+
+ROOT = Path(__file__).parents[1]
+SECONDS = 460
+# This clone serves without being installed.
+ENVIRONMENT = os.environ | {"PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline"}
+ENVIRONMENT["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
+def together(parts: dict[str, Sequence[object]], seconds: float) -> dict[str, str]:
+    """Run Python with each part's arguments, all at once, and tell how each ended."""
+    print(f"\n## {', '.join(parts)}", flush=True)
+    deadline, started, outcomes = time.monotonic() + seconds, {}, {}
+    try:
+        for name, arguments in parts.items():
+            command = [sys.executable, *map(str, arguments)]
+            started[name] = subprocess.Popen(command, cwd=ROOT, env=ENVIRONMENT, start_new_session=True)
+        for name, process in started.items():
+            try:
+                outcomes[name] = "failed" if process.wait(max(0, deadline - time.monotonic())) else "done"
+            except subprocess.TimeoutExpired:
+                outcomes[name] = "out of time"
+    finally:
+        for process in started.values():
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+    return outcomes
+
+
+def long_tail_runs(data: Path, scratch: Path, device: torch.device, small: bool) -> dict[str, list[object]]:
+    runs = {}
+    for name in ("cifar10", "cifar100"):
+        if not (path := data.resolve() / f"{name}.npz").exists():
+            print(f"Leaving out experiment={name}_lt, since there is no {path}.", flush=True)
+            continue
+        for head in ("softmax", "responsible"):
+            settings = [f"experiment={name}_lt", "data=arrays", f"data.path='{path}'", f"head={head}", "plots=false"]
+            settings += [f"trainer.accelerator={device.type}", f"hydra.run.dir={scratch / f'{name}_lt-{head}'}"]
+            settings += ["trainer.max_steps=1", "trainer.limit_test_batches=1"] * small
+            runs[f"{name}_lt-{head}"] = ["scripts/train.py", *settings]
+    return runs
+
+
+def print_long_tail(scratch: Path) -> None:
+    rows = []
+    for path in sorted(scratch.glob("*/result.json")):
+        result = json.loads(path.read_text(encoding="utf-8"))
+        accuracies = [f"{100 * result['test'][prior]['accuracy']:.1f}" for prior in ("trained", "uniform")]
+        rows.append([path.parent.name, *accuracies])
+    if rows:
+        print_table(["Recipe and head", "Trained prior", "Uniform prior"], rows, title="Accuracy, %")
+
+
+def write_noise_as_fashion_mnist(root: Path, count: int) -> None:
+    """An epoch's time does not depend on what the images show."""
+    (folder := root / "FashionMNIST/raw").mkdir(parents=True)
+    stream = np.random.default_rng(0)
+    for part, size in (("train", count), ("t10k", count // 6)):
+        files = {"images-idx3": stream.integers(256, size=(size, 28, 28)), "labels-idx1": np.arange(size) % 10}
+        for name, values in files.items():
+            header = np.array([0x800 + values.ndim, *values.shape], dtype=">i4")
+            (folder / f"{part}-{name}-ubyte").write_bytes(header.tobytes() + values.astype(np.uint8).tobytes())
+
+
+def measure(device: torch.device, data: Path, scratch: Path, small: bool, seconds: float) -> dict[str, str]:
+    end = time.monotonic() + seconds
+    # Neither tests nor accuracies depend on time, so these share the device. Each timing then has it to itself.
+    tests = ["-m", "pytest", "-m", "cuda", "-q", "--tb=short", "--continue-on-collection-errors"]
+    outcomes = together({"CUDA tests": tests} | long_tail_runs(data, scratch, device, small), 0.6 * seconds)
+    print_long_tail(scratch)
+
+    write_noise_as_fashion_mnist(scratch, 200 if small else 60_000)
+    timings = {
+        "The solver": ["benchmarks/solver.py", "--part=scale", "--size", *((4000, 10) if small else (1_000_000, 1000))],
+        "An epoch": ["benchmarks/epoch_speed.py", "--data", scratch],
+        "The head": ["benchmarks/head_speed.py", *["--small"] * small],
+    }
+    for place, (name, arguments) in enumerate(timings.items(), 1):
+        share = 1 if place == len(timings) else 0.5  # one that hangs leaves time for the rest
+        outcomes |= together({name: [*arguments, "--device", device]}, share * (end - time.monotonic()))
+    return outcomes
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.set_defaults(device="cuda")
+    arguments.add_argument("--data", type=Path, default="datasets", metavar="FOLDER")
+    arguments.add_argument("--small", action="store_true", help="tiny sizes, whose figures mean nothing")
+    arguments.add_argument("--seconds", type=float, default=SECONDS, help="for everything (default: %(default)s)")
+    options = arguments.parse_args()
+    if options.device.type == "cuda" and not torch.cuda.is_available():
+        sys.exit(
+            f'The torch of {sys.executable} sees no GPU. Choose another with PYTHON=, or add "--device cpu --small".'
+        )
+    hardware = torch.cuda.get_device_name(options.device) if options.device.type == "cuda" else options.device
+    print(f"torch {torch.__version__} on {hardware}", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        outcomes = measure(options.device, options.data, Path(scratch), options.small, options.seconds)
+    print_table(["Part", "Outcome"], outcomes.items())
+    sys.exit(set(outcomes.values()) != {"done"})
+
+
+if __name__ == "__main__":
+    main()

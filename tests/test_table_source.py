@@ -12,7 +12,7 @@ from rs_lightning.data.encoders.table import TableEncoder
 from rs_lightning.data.source import TEST, TRAIN, VAL
 from rs_lightning.data.splits import SplitPlan, split_source
 from rs_lightning.data.table_source import read_table
-from rs_lightning.data.tables.files import Rows
+from rs_lightning.data.tables.frames import as_rows
 from rs_lightning.errors import InputError
 
 
@@ -29,7 +29,7 @@ def saved(frame, path):
 
 
 def fitted(frame, **kinds):
-    return TableEncoder.fit(Rows.of(frame, "f"), dict.fromkeys(frame.columns.drop("outcome")) | kinds)
+    return TableEncoder.fit(as_rows(frame), dict.fromkeys(frame.columns.drop("outcome")) | kinds)
 
 
 def inputs(encoder, raw):

@@ -5,6 +5,7 @@ from decimal import Decimal
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -130,6 +131,6 @@ def test_errors_name_the_file_and_the_place(tmp_path, content, message):
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1), st.sampled_from(".,"))
 def test_numbers_are_read_to_the_last_bit(numbers, mark):
     cells = [padding + repr(number).replace(".", mark) for padding in ("", " ") for number in numbers]
-    values, unread = parse_numbers(pd.Series(cells, dtype="string"), mark)
+    values, unread = parse_numbers(pa.array(cells), mark)
     assert values.tolist() == numbers * 2
     assert not unread.any()

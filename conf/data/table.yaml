@@ -2,7 +2,7 @@
 data:
   name: table
   _target_: rs_lightning.data.table_source.read_table
-  path: ??? # CSV, TSV, Parquet or xlsx
+  path: ??? # CSV, TSV, xlsx, Parquet, Feather or JSON Lines
   label: ???
   val_path: null
   test_path: null
@@ -11,8 +11,14 @@ data:
   ignore: []
   numeric: []
   categorical: []
+  dates: null # columns whose year, month, day, weekday and hour are inputs
+  max_categories: 2000 # the commonest of each column that are told apart
   compress_tails: true # take logarithms of a heavy-tailed column's far values
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
+  trust_labels: null # true: they are classes, even if they look continuous or like lists
+  day_first: null # true or false, for dates such as 01/02/2024; null goes by the file's dates
+  header: null # false: there is none, and the columns are named 1, 2, ...; true: believe one that looks like data
+  encoding: null # such as cp1251 or shift_jis; null is UTF-8
   sheet: null
   decimal: null # point or comma; null goes by the file's numbers
 

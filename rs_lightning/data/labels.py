@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -11,10 +12,14 @@ import numpy as np
 import pandas as pd
 
 from rs_lightning.errors import InputError, suggestion
+from rs_lightning.terminal import printable
 
+SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 # Up to this many distinct values pass for classes whatever they look like: half-star ratings, say.
 _FEW_CLASSES = 20
+# More fractions than that are codes, such as 250.01, if the typical one has this many examples.
+_EXAMPLES_OF_A_CODE = 20
 _MULTI_LABEL = "Multi-label data is not supported: give each example exactly one class."
 
 
@@ -23,18 +28,26 @@ def _position(index: int) -> str:
 
 
 def encode_labels(
-    values: Sequence | np.ndarray, origin: str, *, similar: str = "refuse", place: Callable[[int], str] = _position
+    values: Sequence | np.ndarray,
+    origin: str,
+    *,
+    similar: str = "refuse",
+    trust: bool | None = None,
+    place: Callable[[int], str] = _position,
 ) -> tuple[list[str], np.ndarray]:
     """The sorted class names, and each label's index among them as int64.
 
     Labels are strings, numbers, booleans, an (N, 1) column of these, or one-hot rows. `origin` and `place(index)` say
     where they are, for errors. Names that differ only in case or spacing are `similar`: "refuse", "merge" or "keep".
+    `trust` takes the labels for classes, even if they look continuous or like lists.
     """
     if similar not in ("refuse", "merge", "keep"):
         raise InputError(f"data.similar_labels must be refuse, merge or keep, not {similar!r}.")
-    names, codes = _distinct_names(values, origin, place)
-    _refuse_continuous(set(names), len(codes), origin)
-    _refuse_combinations(names, codes, origin, place)
+    spellings, codes = _distinct_spellings(values, origin, place)
+    names = _class_names(spellings, similar)
+    if not trust:
+        _refuse_continuous(names, codes, origin)
+        _refuse_combinations(names, codes, origin, place)
     if similar != "keep":
         names = _merge_twins(names, codes, origin, place, allowed=similar == "merge")
     numeric = all(_NUMBER.fullmatch(name) for name in names)
@@ -55,27 +68,27 @@ def match_labels(
     place: Callable[[int], str] = _position,
 ) -> np.ndarray:
     """Each label's index among the training data's `classes`, for a supplied validation or test set."""
-    names, codes = _distinct_names(values, origin, place)
-    key = _twin_key if similar == "merge" else str
-    index = {key(name): code for code, name in enumerate(classes)}
-    for code, name in enumerate(names):
-        if key(name) not in index:
-            twin = any(_twin_key(name) == _twin_key(known) for known in classes)
-            remedy = "Set data.similar_labels=merge" if twin else "Add training examples of it, or remove its rows"
-            raise InputError(
-                f"{origin}, {place(_first(codes, code))}: the class {name!r} does not occur in the training data."
-                f"{suggestion(name, classes)} {remedy}."
-            )
-    return np.array([index[key(name)] for name in names], dtype=np.int64)[codes]
+    names, codes = _distinct_spellings(values, origin, place)
+    found = _find_classes(names, classes, [str, name_of, _twin_key] if similar == "merge" else [str, name_of])
+    if (found < 0).any():
+        code = int(found.argmin())
+        twin = any(_twin_key(names[code]) == _twin_key(known) for known in classes)
+        remedy = "Set data.similar_labels=merge" if twin else "Add training examples of it, or remove its rows"
+        raise InputError(
+            f"{origin}, {place(_first(codes, code))}: the class {names[code]!r} does not occur in the training data."
+            f"{suggestion(names[code], classes)} {remedy}."
+        )
+    return found[codes]
 
 
 def known_labels(values: Any, classes: Sequence[str]) -> np.ndarray:
     """Each label's index among a model's `classes`: -1 where it is empty, None or NaN, and -2 where it is no class."""
-    codes, distinct = pd.factorize(np.asarray(values, dtype=object), use_na_sentinel=False)
-    exact = {name: code for code, name in enumerate(classes)} | {"": -1}
-    twins = {_twin_key(name): code for code, name in enumerate(classes)}
-    names = [name_of(value) for value in distinct]
-    return np.array([exact.get(name, twins.get(_twin_key(name), -2)) for name in names], dtype=np.int64)[codes]
+    labels = np.asarray(values) if hasattr(values, "__array__") else np.array(values, dtype=object)
+    codes, distinct = pd.factorize(labels, use_na_sentinel=False)
+    names = [spelling(value) for value in distinct]
+    found = _find_classes(names, classes, [str, name_of, _twin_key, lambda name: _twin_key(name.replace(",", "."))])
+    blank = [name in ("", "NA", "NaN", "nan", *SPREADSHEET_ERRORS) for name in names]
+    return np.where(found >= 0, found, np.where(blank, -1, -2))[codes]
 
 
 def tidy(text: str) -> str:
@@ -83,21 +96,52 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "").split())
 
 
-def name_of(value: Any) -> str:
-    """The name of one label or category; empty if it is missing. 3, 3.0 and "3.0" are all "3", and "03" stays."""
+def spelling(value: Any) -> str:
+    """A label or category as it is written; empty if it is missing. The number 3.0 is "3", and the text "3.0" stays."""
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
-    text = "" if pd.isna(value) else tidy(str(value))
-    # Text such as "1E3" is more likely a code than a number, so only a point makes one.
-    if _NUMBER.fullmatch(text) and ("." in text or not isinstance(value, str)):
-        number = Decimal(text)
-        if number == int(number):
-            return str(int(number))
-    return text
+    if isinstance(value, str):
+        return tidy(value)
+    return "" if pd.isna(value) is True else _whole(tidy(str(value)))
 
 
-def _distinct_names(values: Any, origin: str, place: Callable[[int], str]) -> tuple[list[str], np.ndarray]:
-    """A name for each distinct stored value, and which of them each label is. Names may repeat."""
+def name_of(value: Any) -> str:
+    """The spelling, with 3, 3.0 and "3.0" all "3". "03" stays, and so does "1E3", which is more likely a code."""
+    text = spelling(value)
+    return _whole(text) if "." in text else text
+
+
+def _whole(text: str) -> str:
+    return str(int(Decimal(text))) if _NUMBER.fullmatch(text) and Decimal(text) == int(Decimal(text)) else text
+
+
+def _class_names(spellings: list[str], similar: str) -> list[str]:
+    """ "3.0" is the class "3", except among codes such as 250.0 and 250.00."""
+    names = [name_of(text) for text in spellings]
+    ways = defaultdict(set)
+    for name, text in zip(names, spellings, strict=True):
+        ways[name].add(text)
+    several = {name: texts for name, texts in ways.items() if len(texts) > 1}
+    if similar == "keep":
+        codes = bool(several) or any("." in name and _NUMBER.fullmatch(name) for name in names)
+    else:
+        codes = similar == "refuse" and any(texts != {name, f"{name}.0"} for name, texts in several.items())
+    return spellings if codes else names
+
+
+def _find_classes(names: Sequence[str], classes: Sequence[str], keys: Sequence[Callable[[str], str]]) -> np.ndarray:
+    """Each name's class, under the first of the `keys` that gives it exactly one; or -1."""
+    found = np.full(len(names), -1)
+    for key in keys:
+        index: dict[str, int] = {}
+        for code, name in enumerate(classes if (found < 0).any() else []):
+            index[key(name)] = -1 if key(name) in index else code
+        found[found < 0] = [index.get(key(names[position]), -1) for position in np.flatnonzero(found < 0)]
+    return found
+
+
+def _distinct_spellings(values: Any, origin: str, place: Callable[[int], str]) -> tuple[list[str], np.ndarray]:
+    """The spelling of each distinct stored value, and which of them each label is. Spellings may repeat."""
     labels = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
     if labels.ndim == 2:
         labels = labels[:, 0] if labels.shape[1] == 1 else _from_one_hot(labels, origin, place)
@@ -110,7 +154,7 @@ def _distinct_names(values: Any, origin: str, place: Callable[[int], str]) -> tu
         raise InputError(f"{origin} holds lists of labels. {_MULTI_LABEL}") from None
     if any(isinstance(value, tuple | frozenset) for value in distinct):
         raise InputError(f"{origin} holds lists of labels. {_MULTI_LABEL}")
-    names = [name_of(value) for value in distinct]
+    names = [spelling(value) for value in distinct]
     if "" in names:
         where = place(_first(codes, names.index("")))
         raise InputError(f"{origin}, {where}: the label is missing. Label that example, or remove it.")
@@ -128,20 +172,28 @@ def _from_one_hot(rows: np.ndarray, origin: str, place: Callable[[int], str]) ->
     return ones.argmax(axis=1)
 
 
-def _refuse_continuous(names: set[str], count: int, origin: str) -> None:
-    numeric = all(_NUMBER.fullmatch(name) for name in names)
-    fractions = numeric and any("." in name for name in names)
-    many, mostly_unique = len(names) > _FEW_CLASSES, len(names) > count / 2
-    if (many and mostly_unique) or (fractions and (many or (mostly_unique and len(names) > 2))):
+def _refuse_continuous(names: list[str], codes: np.ndarray, origin: str) -> None:
+    different = sorted(set(names))
+    numeric = all(_NUMBER.fullmatch(name) for name in different)
+    fractions = numeric and any("." in name for name in different)
+    many, mostly_unique = len(different) > _FEW_CLASSES, len(different) > len(codes) / 2
+    if not ((many and mostly_unique) or (fractions and (many or (mostly_unique and len(different) > 2)))):
+        return
+    found = (
+        f"has {len(different):,} different values in {len(codes):,} examples, such as "
+        f"{', '.join(printable(name[:30]) for name in different[:3])}"
+    )
+    if np.median(np.bincount(codes)) < _EXAMPLES_OF_A_CODE:
         kind = "looks continuous" if numeric else "looks like an identifier or free text"
         raise InputError(
-            f"{origin} {kind}: it has {len(names):,} different values in {count:,} examples, such as "
-            f"{', '.join(name[:30] for name in sorted(names)[:3])}. Choose other labels, or bin these into classes."
+            f"{origin} {kind}: it {found}. Choose other labels, or bin these into classes. If they are classes, set "
+            "data.trust_labels=true."
         )
+    warnings.warn(f"{origin} {found}, and each is taken as a class. data.trust_labels=true confirms it.", stacklevel=2)
 
 
 def _refuse_combinations(names: list[str], codes: np.ndarray, origin: str, place: Callable[[int], str]) -> None:
-    """Catch "cat;dog" beside "cat" and "dog", or beside "dog;fox". "Salem, OR" is an ordinary name."""
+    """Catch "cat;dog" beside "cat" and "dog", or beside "dog;fox". "Washington, DC" is an ordinary name."""
     parts = [[part.strip(" '\"") for part in re.split("[;|,]", name.strip("[]{}"))] for name in names]
     alone = {items[0] for items in parts if len(items) == 1}
     positions = defaultdict(set)
@@ -151,11 +203,13 @@ def _refuse_combinations(names: list[str], codes: np.ndarray, origin: str, place
     for code, items in enumerate(parts):
         # Ranges such as "[0, 10]" and "[10, 20]" share their ends, so a number has to stand alone to count.
         moving = [item for item in items if len(positions[item]) > 1 and (item in alone or item[:1].isalpha())]
+        if ", " in names[code] and not all(item in alone or item in moving for item in items):
+            moving = []  # Places and people share words, so there each part has to look like a class.
         printed_list = names[code].startswith(("['", '["'))
         if len(items) > 1 and (moving or printed_list or alone.issuperset(items)):
             raise InputError(
                 f"{origin}, {place(_first(codes, code))}: {names[code]!r} lists several classes. {_MULTI_LABEL} "
-                "If this is one class, write its name without commas, semicolons and bars."
+                "If this is one class, set data.trust_labels=true."
             )
 
 

@@ -2,21 +2,29 @@
 
 import re
 import warnings
-from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from rs_lightning.data.tables.cells import MISSING, parse_categories
-from rs_lightning.data.tables.files import Rows
+from rs_lightning.data.tables.cells import MISSING, Cells, declares_categories, is_text, parse_numbers
+from rs_lightning.data.tables.rows import Rows
 from rs_lightning.errors import InputError
 
-MOST_CATEGORIES = 100
+Column = dict[str, Any]  # an entry in the encoder's state
+
+# Past this many categories, one needs a few rows to be learned from.
+_ANY_CATEGORIES, _FEWEST_ROWS = 100, 3
 # With no more distinct values than this, a column is never taken for an identifier or for spoilt numbers.
 _FEW_VALUES = 20
+_PROBE = 2000
 # A normal distribution has kurtosis 3, and an exponential one 9.
 _HEAVY_TAILS = 10
+_LARGEST = 1e100  # well below where a variance overflows
+_ROUNDING = 1e-14
+_PADDED = r"^0[0-9]+(\.[0-9]+)?\s*$"
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|uuid)$|^id[\W_])|[a-z](Id|ID)$")
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?[ -][a-z]{3,9}[ -](\d\d){1,2}"
@@ -29,82 +37,152 @@ class Unusable(Exception):
     """Why a column is left out."""
 
 
-def describe_column(rows: Rows, name: str, kind: str | None, *, compress: bool) -> dict[str, Any]:
-    """A column's entry in the encoder's state. `kind` is "numeric", "categorical", or None to infer it."""
-    if kind == "numeric":
-        return _numeric(name, rows.numbers(name), compress)
-    cells = rows.cells(name)
-    if cells.dtype == object and any(isinstance(cell, list | dict | np.ndarray) for cell in cells):
-        raise Unusable("holds lists")
-    if kind == "categorical":
-        return _categorical(name, parse_categories(cells))
-    if name.startswith(("Unnamed: ", "__index_level_")):  # pandas's row numbers, most often
-        raise Unusable("has no name")
-    if cells.dtype.kind in "mM":
-        raise Unusable("holds dates")
-    # A Parquet file or a DataFrame that declares categories is believed.
-    if not isinstance(cells.dtype, pd.CategoricalDtype):
-        values, unread = rows.try_numbers(name)
-        if not unread.any():
-            if _is_identifier(name, values):
+class HoldsDates(Unusable):
+    def __str__(self) -> str:
+        return "holds dates"
+
+
+@dataclass
+class Describer:
+    """Describes the columns of the training `rows`."""
+
+    rows: Rows
+    compress: bool = True
+    max_categories: int | None = None
+
+    def column(self, name: str, kind: str | None) -> Column:
+        """`kind` is "numeric", "categorical", or None to infer it."""
+        if kind == "numeric":
+            return self.numeric(name, self.rows.numbers(name))
+        cells = self.rows.stored(name)
+        if _holds_lists(cells):
+            raise Unusable("holds lists")
+        if kind == "categorical":
+            return self.categorical(name, *self.rows.categories(name))
+        if name.startswith(("Unnamed: ", "__index_level_")):  # pandas's row numbers, most often
+            raise Unusable("has no name")
+        if not isinstance(cells, np.ndarray) and pa.types.is_temporal(cells.type):
+            raise HoldsDates
+        doubt = None
+        # A Parquet file or a DataFrame that declares categories is believed.
+        if not declares_categories(cells) and not _mostly_words(cells):
+            values, unread = self.rows.try_numbers(name)
+            if unread.any():
+                doubt = self._stray_text(name, values, unread)
+            elif _is_identifier(name, values):
                 raise Unusable("looks like an identifier")
-            return _numeric(name, values, compress)
-        _check_stray_text(rows, name, values, unread)
-    names = parse_categories(cells)
-    present = [category for category in names if category not in MISSING]
-    distinct = set(present)
-    if distinct and sum(bool(_DATE.fullmatch(category)) for category in distinct) > len(distinct) / 2:
-        raise Unusable("holds dates")
-    if len(distinct) > _FEW_VALUES and all(_WITH_UNIT.fullmatch(category) for category in distinct):
-        warnings.warn(
-            f"{rows.complaint(name, int(np.argmax(names == present[0])))} and the like count as categories. "
-            "If they are numbers, remove the unit.",
-            stacklevel=2,
-        )
-    if len(distinct) > max(_FEW_VALUES, 0.8 * len(present)):
-        raise Unusable("looks like an identifier or free text")
-    return _categorical(name, names)
+            elif (padded := _first_padded(cells)) is None:
+                return self.numeric(name, values)
+            else:
+                doubt = f"{self.rows.complaint(name, padded)} starts with a zero, as a code does."
+        return self._inferred_categories(name, doubt)
+
+    def numeric(self, name: str, values: np.ndarray) -> Column:
+        present = values[~np.isnan(values)]
+        if not len(present):
+            raise Unusable("is empty")
+        low, high, gaps = float(present.min()), float(present.max()), 1 - len(present) / len(values)
+        if max(-low, high) > _LARGEST:
+            raise InputError(
+                f"{self.rows.complaint(name, int(np.argmax(np.abs(values) > _LARGEST)))} is beyond {_LARGEST:g}, the "
+                "largest number that can be learned from. If it stands for a missing value, empty the cell."
+            )
+        median = float(np.median(present))
+        centred = present - median
+        centred[np.abs(centred) <= _ROUNDING * abs(median)] = 0  # 0.1 + 0.2 is no other value than 0.3
+        if not centred.any() and not gaps:
+            raise Unusable("has a single value")
+        knee, spread = None, centred.std()
+        if self.compress and spread > 0 and np.mean((((centred - centred.mean()) / spread) ** 2) ** 2) > _HEAVY_TAILS:
+            # A few huge values would squash all the others to zero. Beyond the typical distance, take logarithms.
+            knee = float(np.median(np.abs(centred[centred != 0])))
+            centred = np.sign(centred) * np.log1p(np.abs(centred) / knee)
+        scaling = {"median": median, "knee": knee, "mean": float(centred.mean()), "std": float(centred.std()) or 1.0}
+        return {"name": name, **scaling, "flag_missing": gaps > 0, "gaps": gaps, "low": low, "high": high}
+
+    def categorical(self, name: str, codes: np.ndarray, categories: list[str]) -> Column:
+        counts = dict(zip(categories, np.bincount(codes, minlength=len(categories)).tolist(), strict=True))
+        commonest = sorted((c for c in counts if counts[c]), key=lambda category: (-counts[category], category))
+        if len(commonest) == 1:
+            raise Unusable("is empty" if commonest == [""] else "has a single value")
+        learnable = [c for rank, c in enumerate(commonest) if rank < _ANY_CATEGORIES or counts[c] >= _FEWEST_ROWS]
+        kept = learnable[: self.max_categories or _ANY_CATEGORIES]
+        if (lost := sum(counts[category] for category in learnable[len(kept) :])) > len(codes) / 20:
+            warnings.warn(
+                f"{self.rows.origin}, column {name!r}: {lost:,} training rows have none of the {len(kept):,} commonest "
+                f"categories, so theirs are not told apart. data.max_categories={len(learnable)} would keep them.",
+                stacklevel=2,
+            )
+        gaps = sum(counts.get(word, 0) for word in MISSING) / len(codes)
+        return {"name": name, "categories": kept, "complete": len(kept) == len(commonest), "gaps": gaps}
+
+    def _inferred_categories(self, name: str, doubt: str | None) -> Column:
+        """Any `doubt` is told only once the column is known to stay."""
+        codes, categories = self.rows.categories(name)
+        present = np.array([category not in MISSING for category in categories])
+        different = [category for category in categories if category not in MISSING]
+        if 2 * sum(bool(_DATE.fullmatch(category)) for category in different[:_PROBE]) > len(different[:_PROBE]):
+            raise HoldsDates
+        with_unit = len(different) > _FEW_VALUES and all(_WITH_UNIT.fullmatch(category) for category in different)
+        if len(different) > max(_FEW_VALUES, 0.8 * present[codes].sum()):
+            raise Unusable("looks like an identifier or free text" + ", or has a unit after its numbers" * with_unit)
+        column = self.categorical(name, codes, categories)
+        if with_unit:
+            doubt = (
+                f"{self.rows.complaint(name, int(present[codes].argmax()))} is no number unless you remove the unit."
+            )
+        if doubt:
+            warnings.warn(
+                f"{doubt} The whole column counts as categories. data.categorical confirms that, and "
+                "data.numeric overrules it.",
+                stacklevel=2,
+            )
+        return column
+
+    def _stray_text(self, name: str, values: np.ndarray, unread: np.ndarray) -> str | None:
+        """One slip of the keyboard must not quietly turn a column of amounts into categories."""
+        numbers = values[~np.isnan(values)]
+        if len(numbers) <= unread.sum():
+            return None
+        complaint = f"{self.rows.complaint(name, int(unread.argmax()))} is not a number, but most of the column is."
+        if len(np.unique(numbers)) > _FEW_VALUES and unread.sum() < len(numbers) / 10:
+            raise InputError(
+                f"{complaint} Mend or empty the cell, or list the column in data.categorical or data.ignore."
+            )
+        return complaint
+
+
+def _holds_lists(cells: Cells) -> bool:
+    if not isinstance(cells, np.ndarray):
+        return pa.types.is_nested(cells.type)
+    return cells.dtype == object and any(
+        issubclass(kind, list | dict | set | np.ndarray) for kind in set(map(type, cells))
+    )
+
+
+def _mostly_words(cells: Cells) -> bool:
+    """Whether a sample spares a long column the attempt to read it as numbers."""
+    if len(cells) < 10 * _PROBE:
+        return False
+    sample = cells.take(np.random.default_rng(0).integers(len(cells), size=_PROBE))
+    return all(parse_numbers(sample, mark)[1].mean() > 0.9 for mark in ".,")
+
+
+def _first_padded(cells: Cells) -> int | None:
+    """The first cell such as 02134."""
+    if isinstance(cells, np.ndarray) and cells.dtype == object:
+        cells = pa.array([cell if isinstance(cell, str) else None for cell in cells], pa.large_string())
+    if not is_text(cells):
+        return None
+    # The pattern is slow, so it meets only the cells that could fit it.
+    zero = pc.and_not(pc.starts_with(cells, "0"), pc.starts_with(cells, "0."))
+    candidates = np.flatnonzero(pc.and_(zero, pc.not_equal(cells, "0")).fill_null(False))
+    padded = candidates[np.asarray(pc.match_substring_regex(cells.take(candidates), _PADDED))]
+    return int(padded[0]) if len(padded) else None
 
 
 def _is_identifier(name: str, values: np.ndarray) -> bool:
     """Whole numbers that never repeat, and either count the rows or are named as an identifier."""
-    if (values != np.round(values)).any() or len(np.unique(values)) < len(values):
+    if any((part != np.round(part)).any() or len(np.unique(part)) < len(part) for part in (values[:_PROBE], values)):
         return False
     return bool(_ID_NAME.search(name)) or (len(values) > _FEW_VALUES and np.ptp(values) < 1.5 * len(values))
-
-
-def _check_stray_text(rows: Rows, name: str, values: np.ndarray, unread: np.ndarray) -> None:
-    """One slip of the keyboard must not quietly turn a column of amounts into categories."""
-    numbers = values[~np.isnan(values)]
-    if len(numbers) <= unread.sum():
-        return
-    complaint = f"{rows.complaint(name, int(unread.argmax()))} is not a number, but most of the column is."
-    if len(np.unique(numbers)) > _FEW_VALUES and unread.sum() < len(numbers) / 10:
-        raise InputError(f"{complaint} Mend or empty the cell, or list the column in data.categorical or data.ignore.")
-    warnings.warn(f"{complaint} The whole column counts as categories.", stacklevel=2)
-
-
-def _numeric(name: str, values: np.ndarray, compress: bool) -> dict[str, Any]:
-    present = values[~np.isnan(values)]
-    if not len(present):
-        raise Unusable("is empty")
-    gaps = len(present) < len(values)
-    if np.ptp(present) == 0 and not gaps:
-        raise Unusable("has a single value")
-    median = float(np.median(present))
-    centred = present - median
-    knee = None
-    if compress and present.std() > 0 and np.mean(((present - present.mean()) / present.std()) ** 4) > _HEAVY_TAILS:
-        # A few huge values would squash all the others to zero. Beyond the typical distance, take logarithms.
-        knee = float(np.median(np.abs(centred[centred != 0])))
-        centred = np.sign(centred) * np.log1p(np.abs(centred) / knee)
-    scaling = {"median": median, "knee": knee, "mean": float(centred.mean()), "std": float(centred.std()) or 1.0}
-    return {"name": name, **scaling, "flag_missing": gaps}
-
-
-def _categorical(name: str, names: np.ndarray) -> dict[str, Any]:
-    counts = Counter(names)
-    if len(counts) == 1:
-        raise Unusable("is empty" if "" in counts else "has a single value")
-    commonest = sorted(counts, key=lambda category: (-counts[category], category))
-    return {"name": name, "categories": commonest[:MOST_CATEGORIES], "complete": len(counts) <= MOST_CATEGORIES}

@@ -1,8 +1,9 @@
 """Preprocessing for tables: standardised numbers, flags for missing ones, and one-hot categories."""
 
+import math
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,72 +12,98 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rs_lightning.data.encoders.base import Encoder
-from rs_lightning.data.encoders.columns import Unusable, describe_column
-from rs_lightning.data.inputs import CHUNK_VALUES, FileOptions, Inputs, sliced
-from rs_lightning.data.tables.cells import MISSING, parse_categories
-from rs_lightning.data.tables.files import Rows
-from rs_lightning.data.tables.inputs import as_rows, table_inputs
+from rs_lightning.data.encoders.base import Encoded, Encoder
+from rs_lightning.data.encoders.column_reader import ColumnReader
+from rs_lightning.data.encoders.columns import Column, Describer, HoldsDates, Unusable
+from rs_lightning.data.encoders.dates import COUNTED_PARTS, NAMED_PARTS, describe_date
+from rs_lightning.data.inputs import CHUNK_VALUES, Chunk, FileOptions, Inputs, sliced
+from rs_lightning.data.tables.frames import as_rows
+from rs_lightning.data.tables.inputs import table_inputs
+from rs_lightning.data.tables.layout import Layout
+from rs_lightning.data.tables.rows import Rows, listed
 from rs_lightning.errors import InputError
+
+_WILDEST = 1e6  # keeps a wild value in new data from overflowing the network
 
 
 @dataclass
 class TableEncoder(Encoder):
-    """`columns` holds what `describe_column` found, in the training file's order."""
+    """`columns` holds what `Describer` found, in the training file's order, and `layout` how that file was read."""
 
     kind = source = "table"
 
-    columns: list[dict[str, Any]]
+    columns: list[Column]
+    layout: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        self.names = [column["name"] for column in self.columns]
+        _check(self.columns)
+        self.names = list(dict.fromkeys(column["name"] for column in self.columns))
+        self._layout, self._reader = Layout(**self.layout or {}), ColumnReader(self.columns)
         self._numeric = [i for i, column in enumerate(self.columns) if "categories" not in column]
         self._categorical = [i for i, column in enumerate(self.columns) if "categories" in column]
-        self.numbers = len(self._numeric)  # the scaled input starts with these, and the rest is 0 or 1
-        self._warned: set[str] = set()
+        numeric = [self.columns[i] for i in self._numeric]
+        self.numbers = len(numeric)  # the scaled input starts with these, and the rest is 0 or 1
+        self._flagged = [i for i, column in enumerate(numeric) if column["flag_missing"]]
+        scaling = [[c["median"], c["knee"] or 0, c["mean"], c["std"], *_bounds(c)] for c in numeric]
+        self._scaling = torch.tensor(scaling, dtype=torch.float64).T.contiguous()
+        sizes = [len(self.columns[i]["categories"]) for i in self._categorical]
+        self._width = self.numbers + len(self._flagged) + sum(sizes)
+        starts = self.numbers + len(self._flagged) + np.cumsum([0, *sizes])[:-1]
+        self._one_hot = {torch.device("cpu"): torch.tensor([starts.tolist(), sizes], dtype=torch.int64)}
 
     @classmethod
-    def fit(cls, rows: Rows, kinds: Mapping[str, str | None], *, compress: bool = True) -> Self:
-        """`kinds` names the columns to use, each as "numeric", "categorical" or None for inferred."""
-        columns, left_out = [], []
+    def fit(
+        cls,
+        rows: Rows,
+        kinds: Mapping[str, str | None],
+        *,
+        compress: bool = True,
+        max_categories: int | None = None,
+        day_first: bool | None = None,
+    ) -> Self:
+        """`kinds` names the columns to use, each as "numeric", "categorical", "dates" or None for inferred."""
+        describer = Describer(rows, compress, max_categories)
+        columns, left_out = [], {}
         for name, kind in kinds.items():
             try:
-                columns.append(describe_column(rows, name, kind, compress=compress))
+                columns += (
+                    describe_date(describer, name, day_first) if kind == "dates" else [describer.column(name, kind)]
+                )
             except Unusable as reason:
-                left_out.append(f"{name!r} {reason}")
-        reasons = "; ".join(left_out[:10]) + (f"; and {len(left_out) - 10} more" if len(left_out) > 10 else "")
+                left_out[name] = reason
+        told = [f"{name!r} {reason}" for name, reason in left_out.items()]
+        reasons = "; ".join(told[:10]) + (f"; and {len(told) - 10} more" if len(told) > 10 else "")
+        dates = [name for name, reason in left_out.items() if isinstance(reason, HoldsDates)]
+        remedy = f" To use a date's month, weekday and the like, set data.dates=[{listed(dates, 1)}]." if dates else ""
         if not columns:
-            raise InputError(f"{rows.origin} has no column to learn from. {reasons}. For free text, use data=text.")
+            raise InputError(
+                f"{rows.origin} has no column to learn from. {reasons}.{remedy} For free text, use data=text."
+            )
         if left_out:
             warnings.warn(
-                f"Left out of {rows.origin}: {reasons}. To keep a column, list it in data.numeric or "
+                f"Left out of {rows.origin}: {reasons}.{remedy} To keep a column, list it in data.numeric or "
                 "data.categorical; to confirm, list it in data.ignore.",
                 stacklevel=2,
             )
-        return cls(columns)
+        numeric = [column["name"] for column in columns if "categories" not in column and "part" not in column]
+        return cls(columns, asdict(rows.remembered(numeric)))
 
     def encode(self, raw: Any) -> Tensor:
-        rows = as_rows(raw, self.names)
-        values = [self._codes(rows, c) if "categories" in c else rows.numbers(c["name"]) for c in self.columns]
-        return self.standardize(torch.from_numpy(np.stack(values, axis=1, dtype=np.float64)))
+        values = torch.from_numpy(self._reader.read(as_rows(raw, self.names, self._layout)))
+        return torch.cat([self.standardize(part) for part in values.split(self._chunk_size())])
 
     def standardize(self, values: Tensor) -> Tensor:
         """From a number or a category's index per column, to standardised numbers, missing flags and the indices."""
-        numeric = [self.columns[i] for i in self._numeric]
         parts = []
-        if numeric:
-            median, knee, mean, std = (
-                torch.tensor([column[key] or 0.0 for column in numeric], dtype=torch.float64)
-                for key in ("median", "knee", "mean", "std")
-            )
+        if self._numeric:
+            median, knee, mean, std, least, most = self._scaling
             numbers = values[:, self._numeric].double()
             missing = ~numbers.isfinite()
-            centred = torch.where(missing, 0.0, numbers - median)
+            centred = torch.where(missing, 0.0, numbers.clamp(least, most) - median)
             compressed = centred.sign() * (centred.abs() / torch.where(knee > 0, knee, 1.0) + 1).log()
-            # The clamp keeps a wild value in new data from overflowing the network.
-            parts.append(((torch.where(knee > 0, compressed, centred) - mean) / std).float().clamp(-1e6, 1e6))
-            if flagged := [i for i, column in enumerate(numeric) if column["flag_missing"]]:
-                parts.append(missing[:, flagged].float())
+            parts.append(((torch.where(knee > 0, compressed, centred) - mean) / std).float().clamp(-_WILDEST, _WILDEST))
+            if self._flagged:
+                parts.append(missing[:, self._flagged].float())
         if self._categorical:
             parts.append(values[:, self._categorical].float())
         return torch.cat(parts, dim=1)
@@ -85,29 +112,35 @@ class TableEncoder(Encoder):
         """One-hot columns are made a batch at a time, since they can be a hundred times the table's size."""
         if not self._categorical:
             return batch
+        if batch.device not in self._one_hot:
+            self._one_hot[batch.device] = self._one_hot[torch.device("cpu")].to(batch.device)
+        starts, sizes = self._one_hot[batch.device]
         first = batch.shape[1] - len(self._categorical)
-        sizes = [len(self.columns[i]["categories"]) for i in self._categorical]
-        hot = [batch[:, first + i, None] == torch.arange(size, device=batch.device) for i, size in enumerate(sizes)]
-        return torch.cat([batch[:, :first], torch.cat(hot, dim=1).to(batch.dtype)], dim=1)
+        codes = batch[:, first:].long()
+        known = (codes >= 0) & (codes < sizes)
+        scaled = torch.nn.functional.pad(batch[:, :first], (0, self._width - first))
+        return scaled.scatter_(1, starts + codes * known, known.to(batch.dtype))
 
-    def named_columns(self, encoded: Tensor) -> pd.DataFrame:
+    def named_columns(self, encoded: Encoded) -> pd.DataFrame:
         """What `encode` gave, as standardised numbers and categories under the columns' names."""
-        values = iter(encoded.numpy().T)
+        values = iter(np.asarray(encoded).T)
         found: dict[int, Any] = {i: next(values) for i in self._numeric}
         found |= {i: np.where(next(values), np.nan, found[i]) for i in self._numeric if self.columns[i]["flag_missing"]}
         for i in self._categorical:
             levels = [*self.columns[i]["categories"], "(Other)"]
             found[i] = pd.Categorical.from_codes(next(values).astype(int) % len(levels), levels)
-        return pd.DataFrame({name: found[i] for i, name in enumerate(self.names)})
+        names = [c["name"] + (f" ({c['part']})" if "part" in c else "") for c in self.columns]
+        return pd.DataFrame({name: found[i] for i, name in enumerate(names)})
 
     def accepts(self, raw: Any) -> bool:
         return isinstance(raw, Rows)
 
     def read_values(self, x: Any) -> Inputs:
-        return sliced(as_rows(x, self.names), max(CHUNK_VALUES // len(self.names), 1000))
+        rows = as_rows(x, self.names, self._layout)
+        return Inputs(iter([Chunk(rows)]), 1) if len(rows) == 1 else sliced(rows, self._chunk_size())
 
     def read_file(self, path: Path, options: FileOptions) -> Inputs:
-        return table_inputs(path, self.names, options)
+        return table_inputs(path, self.names, options, trained=self._layout)
 
     def export_examples(self, count: int, stream: torch.Generator) -> Tensor:
         noise = torch.randn(len(self.columns), count, generator=stream)
@@ -121,26 +154,48 @@ class TableEncoder(Encoder):
         return self.scale(self.standardize(inputs))
 
     def summary(self) -> str:
-        kinds = {"numeric": self._numeric, "categorical": self._categorical}
+        kinds: dict[str, dict[str, None]] = {"numeric": {}, "categorical": {}, "of dates": {}}
+        for c in self.columns:
+            kinds["of dates" if "part" in c else "categorical" if "categories" in c else "numeric"][c["name"]] = None
         return "Columns: " + "; ".join(
-            f"{len(chosen)} {kind} ({', '.join(self.names[i] for i in chosen[:12])}{', ...' * (len(chosen) > 12)})"
-            for kind, chosen in kinds.items()
-            if chosen
+            f"{len(names)} {kind} ({listed(names, 12)})" for kind, names in kinds.items() if names
         )
 
-    def _codes(self, rows: Rows, column: dict[str, Any]) -> np.ndarray:
-        """Each cell's index among the training categories, or -1, which turns on no one-hot column."""
-        name, known = column["name"], column["categories"]
-        # pandas reads "NA" and "None" as missing, so a way of saying so that training never saw means its usual way.
-        usual = next((code for code, category in enumerate(known) if category in MISSING), -1)
-        index = dict.fromkeys(MISSING, usual) | {category: code for code, category in enumerate(known)}
-        which, distinct = pd.factorize(parse_categories(rows.cells(name)))
-        codes = np.array([index.get(category, -1) for category in distinct], dtype=np.int64)[which]
-        if column["complete"] and name not in self._warned and (codes < 0).any():
-            self._warned.add(name)
-            warnings.warn(
-                f"{rows.complaint(name, int(codes.argmin()))} is not among the training rows' categories. "
-                "Rows with such a value are judged by their other columns.",
-                stacklevel=2,
+    @classmethod
+    def restored(cls, state: Any, input_shape: list[int] | None) -> Self:
+        encoder = cls(**state)
+        if input_shape != [encoder._width]:
+            raise TypeError("the columns do not match the network's inputs")
+        return encoder
+
+    def _chunk_size(self) -> int:
+        return max(CHUNK_VALUES // len(self.columns), 1000)
+
+
+def _bounds(column: Column) -> tuple[float, float]:
+    """A date after training counts as training's last, since a network extrapolates a trend without limit."""
+    return (column["low"], column["high"]) if "part" in column else (-math.inf, math.inf)
+
+
+def _check(columns: list[Column]) -> None:
+    """The state may come from an edited file."""
+    for column in columns:
+        if "categories" in column:
+            known = column["categories"]
+            fits = isinstance(known, list) and known and all(isinstance(category, str) for category in known)
+            fits = fits and len(set(known)) == len(known) and ("part" in column or "complete" in column)
+        else:
+            numbers = [column["median"], column["mean"], column["std"], column["knee"] or 0]
+            fits = (
+                all(map(math.isfinite, [*numbers, column.get("low", 0), column.get("high", 0)])) and column["std"] > 0
             )
-        return codes
+        if "part" in column:
+            fits = (
+                fits
+                and "day_first" in column
+                and column["part"] in (NAMED_PARTS if "categories" in column else COUNTED_PARTS)
+            )
+        if not (fits and isinstance(column["name"], str) and 0 <= column.get("gaps", 0) <= 1):
+            raise TypeError(f"the column {column['name']!r} is described wrongly")
+    if not columns:
+        raise TypeError("there are no columns")

@@ -1,8 +1,7 @@
 """Preprocessing for text: a pretrained model's own tokenizer."""
 
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -15,13 +14,16 @@ from torch import Tensor
 
 from rs_lightning.data.encoders.base import Encoded, Encoder
 from rs_lightning.data.inputs import SLOW_CHUNK, FileOptions, Inputs, sliced
-from rs_lightning.data.tables.files import Rows
-from rs_lightning.data.tables.inputs import as_rows, table_inputs
+from rs_lightning.data.tables.frames import as_rows, is_table
+from rs_lightning.data.tables.inputs import table_inputs
+from rs_lightning.data.tables.layout import Layout
+from rs_lightning.data.tables.rows import Rows
 from rs_lightning.errors import InputError
 from rs_lightning.extras import require
 
 PADDING = -1
 _LARGEST_BATCH = 32
+_MOST_TOKENS = 1 << 17
 
 
 @dataclass
@@ -30,9 +32,10 @@ class Texts:
 
     column: str
     texts: np.ndarray
+    layout: dict[str, Any] | None = None
 
     def __getitem__(self, indices: np.ndarray) -> "Texts":
-        return Texts(self.column, self.texts[indices])
+        return replace(self, texts=self.texts[indices])
 
 
 @dataclass
@@ -46,6 +49,12 @@ class TextEncoder(Encoder):
     max_length: int
     tokenizer: str
     prefix: str = ""  # what the model expects before every text
+    layout: dict[str, Any] | None = None  # of the training table
+
+    def __post_init__(self) -> None:
+        if not 0 < self.max_length <= _MOST_TOKENS:
+            raise InputError(f"A text may have 1 to {_MOST_TOKENS:,} tokens. Set backbone.max_length within that.")
+        self._layout = Layout(**self.layout or {})
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -55,8 +64,8 @@ class TextEncoder(Encoder):
         return tokenizer
 
     def encode(self, raw: Any) -> Tensor:
-        if isinstance(raw, pd.DataFrame):
-            raw = Rows.of(raw, "The input")
+        if is_table(raw):
+            raw = as_rows(raw, [self.column], self._layout)
         texts = raw.texts(self.column) if isinstance(raw, Rows) else raw.texts if isinstance(raw, Texts) else raw
         if not all(isinstance(text, str) for text in texts):
             raise InputError(f"The model takes a list of strings, or a table with the column {self.column!r}.")
@@ -78,13 +87,13 @@ class TextEncoder(Encoder):
         return isinstance(x, PathLike)
 
     def read_values(self, x: Any) -> Inputs:
-        if isinstance(x, pd.DataFrame | Mapping) or (isinstance(x, list) and x and isinstance(x[0], Mapping)):
-            return sliced(as_rows(x, [self.column]), SLOW_CHUNK)
-        texts = [x] if isinstance(x, str) else x
+        if is_table(x):
+            return sliced(as_rows(x, [self.column], self._layout), SLOW_CHUNK)
+        texts = [x] if isinstance(x, str) else x.to_pylist() if hasattr(x, "to_pylist") else x
         return sliced(["" if pd.isna(text) is True else text for text in texts], SLOW_CHUNK)
 
     def read_file(self, path: Path, options: FileOptions) -> Inputs:
-        return table_inputs(path, [self.column], options, SLOW_CHUNK)
+        return table_inputs(path, [self.column], options, SLOW_CHUNK, self._layout)
 
     def batches(self, encoded: Encoded, indices: Tensor, size: int) -> tuple[Tensor, ...]:
         """Texts of like length share a batch, which saves most of the padding."""

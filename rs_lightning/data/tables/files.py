@@ -77,9 +77,9 @@ class Table:
         """Where a row of empty cells was first passed over."""
         return f"{self._grid.unit} {self._grid.gap}" if self._grid.gap else None
 
-    def chunks(self, size: int | None = None) -> Iterator[Rows]:
-        """The wanted columns, `size` rows at a time or fewer."""
-        size, names = size or self._chunk_size(), list(dict.fromkeys(self.wanted)) or self.columns
+    def chunks(self, size: int | None = None, names: Sequence[str] = ()) -> Iterator[Rows]:
+        """These columns, or else all, `size` rows at a time or fewer."""
+        size, names = size or self._chunk_size(), list(dict.fromkeys(names or self.columns))
         for places, cells in self._grid.blocks([self._positions[name] for name in names], size):
             rows = self._rows(places, dict(zip(names, cells, strict=True)))
             step = math.ceil(len(rows) / math.ceil(len(rows) / size))

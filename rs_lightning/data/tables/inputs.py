@@ -30,7 +30,7 @@ def table_inputs(
 
 
 def _chunks(table: Table, size: int | None, keep: Sequence[str]) -> Iterator[Chunk]:
-    for rows in table.chunks(size):
+    for rows in table.chunks(size, table.wanted):
         yield Chunk(replace(rows, new=True), {rows.find(name): rows.texts(name) for name in keep})
     if table.gap:
         warnings.warn(

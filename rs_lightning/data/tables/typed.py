@@ -53,8 +53,8 @@ class Columnar(Grid):
             reason = printable(str(error).partition("\n")[0][:300])
             if self.path.is_dir():
                 raise InputError(
-                    f"{self.path} is a folder, but not one of Parquet parts that fit together ({reason}). Give a "
-                    "table's file, or a folder that holds its parts only."
+                    f"This takes a table: a file, or a folder that holds only its Parquet parts. {self.path} is "
+                    f"another kind of folder, or a part is damaged or does not fit the others ({reason})."
                 ) from error
             raise InputError(f"{self.path} is a damaged {self._kind} file ({reason}). Export it again.") from error
 

@@ -12,7 +12,7 @@ data:
   numeric: []
   categorical: []
   dates: null # columns whose year, month, day, weekday and hour are inputs
-  max_categories: 2000 # the commonest of each column that are told apart
+  max_categories: null # how many of a column's commonest are told apart; null is 100
   compress_tails: true # take logarithms of a heavy-tailed column's far values
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
   trust_labels: null # true: they are classes, even if they look continuous or like lists

@@ -183,6 +183,11 @@ def test_impossible_splits_are_refused(known, plan, message):
         rows_of(source_of(ROWS % 2, **known), **plan)
 
 
+def test_the_test_set_may_be_empty():
+    with warnings.catch_warnings(action="error"):
+        assert list(map(len, rows_of(source_of(ROWS % 2, groups=ROWS % 3), test_fraction=0))) == [54, 6, 0]
+
+
 def test_classes_that_are_not_kept_take_no_part():
     times = np.arange(300)
     splits = rows_of(source_of(np.where(times < 100, times % 2, 2), times=times), keep_classes=[0, 1])

@@ -46,8 +46,6 @@ def split_source(source: Source, plan: SplitPlan, imbalance: float | None, seed:
     parts = _hold_out(source, plan, streams[3])
     pools = [_by_class(source, parts == part) for part in (TRAIN, VAL, TEST)]
     available = [np.array([len(members) for members in pool]) for pool in pools]
-    if not available[TEST].any():
-        raise InputError("No example is left for testing. Supply more data, or a test set of your own.")
     if not available[TRAIN].any():
         raise InputError("No example is left for training. Supply more data, or hold less of it out.")
     sizes = {"train_size": plan.train_size, "val_size": plan.val_size, "test_size": plan.test_size}
@@ -79,6 +77,8 @@ def split_source(source: Source, plan: SplitPlan, imbalance: float | None, seed:
         for indices in chosen
     )
     data = Data(source.classes, train, val, test, encoder)
+    if not len(test):
+        return data
     warn_of_copies(data)
     if source.units is None and source.times is None:
         warn_of_units(source, chosen[TRAIN], chosen[TEST], batched_by_group=plan.batches == "group")

@@ -74,11 +74,11 @@ def last_state(directory):
     return torch.load(directory / "checkpoints/last.ckpt", weights_only=True)["state_dict"]
 
 
-def wandb_records(directory):
-    """The records of a real offline run: LevelDB-style blocks after a 7-byte header."""
+def wandb_records(directory, folder="offline-run-*"):
+    """The records of a real run: LevelDB-style blocks after a 7-byte header."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    (path,) = directory.glob("wandb/offline-run-*/*.wandb")
+    (path,) = directory.glob(f"wandb/{folder}/*.wandb")
     content, at, pieces, records = path.read_bytes(), 7, b"", []
     while at + 7 <= len(content):
         if (left := -at % 32768) and left < 7:

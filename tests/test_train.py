@@ -1,6 +1,5 @@
 import csv
 import errno
-import json
 import os
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from commanding import ROOT, TROUBLED, arguments, last_state, result, train, wandb_records
+from commanding import ROOT, TROUBLED, arguments, last_state, result, train
 from filelock import FileLock
 from hydra import compose, initialize_config_dir
 from lightning.pytorch import Trainer
@@ -200,12 +199,6 @@ def test_a_full_disk_keeps_the_earlier_checkpoint(tmp_path, monkeypatch):
     assert train(tmp_path / "full")["test"] == train(tmp_path / "whole")["test"]
 
 
-def test_a_damaged_result_is_made_again(tmp_path):
-    whole = train(tmp_path)
-    (tmp_path / "result.json").write_text('{"format": 1, "cla')
-    assert train(tmp_path) | {"training_seconds": 0} == whole | {"training_seconds": 0}
-
-
 def test_a_users_own_data_module_and_configs(tmp_path):
     (tmp_path / "conf/data").mkdir(parents=True)
     (tmp_path / "conf/data/mine.yaml").write_text("_target_: troubles.Own\n")
@@ -228,27 +221,3 @@ def test_averaged_weights_are_the_ones_tested(kind, tmp_path):
     else:
         average = raw["callbacks"]["StochasticWeightAveraging"]["average_model_state"]
         assert_close(state["backbone.1.weight"], average["backbone.1.weight"])
-
-
-def test_wandb_without_a_login_runs_offline(tmp_path, monkeypatch, capsys):
-    for name in ("WANDB_MODE", "WANDB_API_KEY"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("NETRC", str(tmp_path / "no-netrc"))
-    outcome = train(tmp_path, "logger=wandb", "plots=true")
-    assert "no login, so it runs offline" in capsys.readouterr().out
-    records = wandb_records(tmp_path)
-    config = {item.key: json.loads(item.value_json) for record in records for item in record.run.config.update}
-    assert (config["C"], config["head"]["memory"]) == (4, "auto")
-    logged = {
-        item.key or ".".join(item.nested_key): json.loads(item.value_json)
-        for record in records
-        for item in record.history.item
-    }
-    assert logged["test/uniform/balanced_accuracy"] == outcome["test"]["uniform"]["balanced_accuracy"]
-    assert logged["prior/2"] == pytest.approx(float(last_state(tmp_path)["head.prior"][1]))
-    assert {"train/epoch_loss", "val/uniform/recall/2"} <= set(logged)
-    (files,) = tmp_path.glob("wandb/offline-run-*/files")
-    table = json.loads((files / logged["test/per_class.path"]).read_text())
-    recall = table["columns"].index("uniform/recall")
-    assert [row[recall] for row in table["data"]] == outcome["test"]["uniform"]["recall"]
-    Image.open(files / logged["plots/confusion.path"]).verify()

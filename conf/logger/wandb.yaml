@@ -1,7 +1,7 @@
-# The CSV logs are written too. Further keys go to wandb.init.
+# The CSV logs are written too. null leaves a key to wandb's own settings. Further keys go to wandb.init.
 name: wandb
-project: rs_lightning
+project: null # else rs_lightning
 entity: null
-group: null # default: the sweep
+group: null # else the sweep
 tags: null
-mode: null # default: online with a login, else offline
+mode: null # else online with a login, and offline without

@@ -1,0 +1,2 @@
+# The CSV logs are written too.
+name: tensorboard

@@ -18,7 +18,7 @@ from rs_lightning.jobs.settings import effective_settings
 
 RUN_FORMAT = 1
 RESULT, CHECKPOINTS, ERROR = "result.json", "checkpoints", "error.txt"
-_MARKER, _CONFIG, _LOCK = "run.json", "config.yaml", ".lock"
+MARKER, _CONFIG, _LOCK = "run.json", "config.yaml", ".lock"
 _NAMED_BY = ("head", "C", "batch_size", "imbalance", "seed")
 
 
@@ -28,11 +28,10 @@ def identity(config: Mapping[str, Any]) -> dict[str, Any]:
         k: int(v) if isinstance(v, float) and v.is_integer() else v for k, v in effective_settings(config).items()
     }
     paths = {k: Path(str(v)).expanduser() for k, v in settings.items() if re.fullmatch(r"data\.(\w+_)?path", k)}
-    if "backbone.run" in settings:  # its description holds the hash of its weights
-        earlier = Path(str(settings["backbone.run"])).expanduser()
-        paths["backbone.run"] = (
-            earlier / "model.json" if (earlier / "model.json").exists() else earlier / "model/model.json"
-        )
+    for key in ("backbone.run", "continue_from"):
+        if key in settings:  # a model's description holds the hash of its weights
+            earlier = Path(str(settings[key])).expanduser()
+            paths[key] = earlier / ("model.json" if (earlier / "model.json").exists() else "model/model.json")
     return settings | {f"the content of {key}": _fingerprint(path) for key, path in paths.items() if path.exists()}
 
 
@@ -55,7 +54,7 @@ def claimed(directory: Path, config: Mapping[str, Any], settings: dict[str, Any]
         run_id = _earlier_id(directory, settings)
         if run_id is None:
             run_id = uuid.uuid4().hex[:12]
-            write_json(directory / _MARKER, {"format": RUN_FORMAT, "id": run_id, "settings": settings})
+            write_json(directory / MARKER, {"format": RUN_FORMAT, "id": run_id, "settings": settings})
         if not (directory / RESULT).exists():
             write_text(directory / _CONFIG, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
             (directory / ERROR).unlink(missing_ok=True)
@@ -67,7 +66,7 @@ def claimed(directory: Path, config: Mapping[str, Any], settings: dict[str, Any]
 def discard_if_unused(directory: Path) -> None:
     """Remove what a run leaves when it is refused before training."""
     with suppress(OSError):
-        ours = {_MARKER, _CONFIG, _LOCK, ERROR} if (directory / _MARKER).exists() else {_LOCK}
+        ours = {MARKER, _CONFIG, _LOCK, ERROR} if (directory / MARKER).exists() else {_LOCK}
         if all(path.name in ours for path in directory.iterdir()):
             for name in ours:
                 (directory / name).unlink(missing_ok=True)
@@ -77,19 +76,19 @@ def discard_if_unused(directory: Path) -> None:
 def _earlier_id(directory: Path, settings: dict[str, Any]) -> str | None:
     """The id of this same run, if it has been here before. Raises rather than touch anyone else's files."""
     remedy = "Set another hydra.run.dir, or remove that directory."
-    if not (directory / _MARKER).exists():
+    if not (directory / MARKER).exists():
         taken = [
             name for name in (RESULT, _CONFIG, ERROR, CHECKPOINTS, "model", "plots") if (directory / name).exists()
         ]
         if taken:
             raise InputError(f"{directory} already holds {taken[0]}, which this run would overwrite. {remedy}")
         return None
-    earlier = read_json(directory / _MARKER, RUN_FORMAT)
+    earlier = read_json(directory / MARKER, RUN_FORMAT)
     before = earlier["settings"]
     differing = [key for key in {**before, **settings} if before.get(key) != settings.get(key)]
     if not differing:
         return earlier["id"]
-    if (directory / RESULT).exists() or (directory / CHECKPOINTS).exists():
+    if any((directory / name).exists() for name in (RESULT, CHECKPOINTS, "model")):
         key = differing[0]
         raise InputError(
             f"{directory} holds a run with other settings ({key}: {before.get(key)} there, {settings.get(key)} here). "

@@ -36,14 +36,15 @@ def make_trainer(
     averaged = any(isinstance(callback, StochasticWeightAveraging) for callback in own)
     monitor, patience = None if averaged or bare else config["monitor"], config.get("patience")
     if checkpointing := given.pop("enable_checkpointing", not bare):
-        callbacks.append(KeepCheckpoints(job.directory / CHECKPOINTS, monitor, patience))
+        plain = not own and "val_check_interval" not in given
+        callbacks.append(KeepCheckpoints(job.directory / CHECKPOINTS, monitor, patience, best_resumes=plain))
     else:
         callbacks.append(BestEpoch(monitor if patience else None, patience))
     if given.pop("enable_progress_bar", not bare):
         callbacks.append(ProgressBar())
     options = {
         "devices": 1,
-        "max_epochs": epoch_count(config["epochs"], examples, config["batch_size"]),
+        "max_epochs": epoch_count(config["epochs"], examples, config["batch_size"], config.get("auto_steps")),
         "num_sanity_val_steps": 0,
         "enable_model_summary": False,
         "default_root_dir": job.directory,
@@ -65,15 +66,18 @@ def make_trainer(
     return trainer
 
 
-def epoch_count(epochs: int | str, examples: int, batch_size: int) -> int:
-    """Twenty epochs of a small table are too few steps to learn from, so `auto` aims for a thousand."""
+def epoch_count(epochs: int | str, examples: int, batch_size: int, steps: int | None = None) -> int:
+    """Twenty epochs of a small table are too few steps to learn from, so `auto` aims for `steps`, or a thousand."""
     if epochs != "auto":
         return int(epochs)
-    return min(max(math.ceil(1000 / max(math.ceil(examples / batch_size), 1)), 20), 150)
+    return min(max(math.ceil((steps or 1000) / max(math.ceil(examples / batch_size), 1)), 20), 150)
 
 
 def _own_loggers(job: Job, given: Any) -> list[Logger]:
-    return [CSVLogger(job.directory, name="logs")] if given is True else _listed(given or None)
+    """The CSV log joins the user's own loggers. Only `trainer.logger=false` does without it."""
+    if given is False:
+        return []
+    return [*_listed(None if given is True else given), CSVLogger(job.directory, name="logs")]
 
 
 def _cluster(trainer: dict[str, Any]) -> list[Any]:

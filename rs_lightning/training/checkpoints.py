@@ -3,6 +3,7 @@
 import io
 import pickle
 import zipfile
+import zlib
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,20 +20,42 @@ CHECKPOINT_FORMAT = 1
 SECTION = "rs_lightning"
 
 
+class DamagedCheckpoint(InputError):
+    pass
+
+
 def read_checkpoint(path: str | Path | IO[bytes], map_location: Any = "cpu") -> dict[str, Any]:
+    damaged = DamagedCheckpoint(f"{path} is truncated, damaged or not a checkpoint. Restore it from a copy.")
     try:
+        if not _passes_checksums(path):
+            raise damaged
         checkpoint = torch.load(path, map_location=map_location, weights_only=True)
     except FileNotFoundError:
         raise InputError(f"There is no checkpoint at {path}. Check the path.") from None
+    except PermissionError:
+        raise
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
         if isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(path):
             raise InputError(
                 f"{path} holds Python objects beside tensors, and loading them could run any code. If they are yours, "
                 "allow their classes with torch.serialization.add_safe_globals."
             ) from error
-        raise InputError(f"{path} is truncated or is not a checkpoint. Restore it from a copy.") from error
+        raise damaged from error
     check_format(checkpoint.get(SECTION) if isinstance(checkpoint, dict) else None, CHECKPOINT_FORMAT, path)
     return checkpoint
+
+
+def _passes_checksums(path: str | Path | IO[bytes]) -> bool:
+    """torch writes a checksum for each tensor, unless it was told not to, and never reads them."""
+    start = None if isinstance(path, str | Path) else path.tell()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return not any(entry.CRC for entry in archive.infolist()) or archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, ValueError):
+        return False
+    finally:
+        if start is not None:
+            path.seek(start)  # type: ignore[union-attr]
 
 
 def head_config(head: nn.Module) -> dict[str, Any] | None:

@@ -19,18 +19,23 @@ _STEPS_BETWEEN_VOTES = 8  # asking all ranks whether to stop makes a GPU wait fo
 
 
 class KeepCheckpoints(BestEpoch, Checkpoint):
-    """Writes last.ckpt at each epoch's end, and keeps the best epoch in best.ckpt."""
+    """Writes last.ckpt at each epoch's end, and keeps the best epoch in best.ckpt.
 
-    def __init__(self, directory: Path, monitor: str | None, patience: int | None = None) -> None:
+    `best_resumes` promises that the weights at an epoch's end are those that were validated. best.ckpt is then
+    written at that moment too, and training can resume from it.
+    """
+
+    def __init__(self, directory: Path, monitor: str | None, patience: int | None, *, best_resumes: bool) -> None:
         super().__init__(monitor, patience)
-        self.directory = directory
+        self.directory, self.best_resumes = directory, best_resumes
         self._plateau_metric: float | None = None
         self._stopping = False  # Lightning's own checkpoint forgets that a callback asked to stop
         self._trained = False
 
     def keep(self, trainer: Trainer, module: LightningModule) -> None:
         # Not the weights alone: only a whole checkpoint gets the averaged weights that an EMA callback validated.
-        trainer.save_checkpoint(self.directory / BEST, weights_only=False)
+        if not self.best_resumes:
+            trainer.save_checkpoint(self.directory / BEST, weights_only=False)
 
     def restore(self, trainer: Trainer, module: LightningModule) -> int:
         path = self.directory / (LAST if self.best_epoch is None else BEST)
@@ -48,6 +53,8 @@ class KeepCheckpoints(BestEpoch, Checkpoint):
             if due and config.reduce_on_plateau and config.monitor in trainer.callback_metrics:
                 self._plateau_metric = float(trainer.callback_metrics[config.monitor])
         self._stopping, self._trained = trainer.should_stop, True
+        if self.best_resumes and self.best_epoch == trainer.current_epoch:
+            trainer.save_checkpoint(self.directory / BEST, weights_only=False)
         trainer.save_checkpoint(self.directory / LAST, weights_only=False)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -63,8 +70,8 @@ class KeepCheckpoints(BestEpoch, Checkpoint):
         trainer.should_stop |= self._stopping
 
     def state_dict(self) -> dict[str, Any]:
-        best = {"best_score": self.best_score, "best_epoch": self.best_epoch, "waited": self.waited}
-        return best | {"plateau_metric": self._plateau_metric, "stopping": self._stopping}
+        best = {"best_score": self.best_score, "best_epoch": self.best_epoch, "best_resumes": self.best_resumes}
+        return best | {"waited": self.waited, "stopping": self._stopping, "plateau_metric": self._plateau_metric}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.best_score, self.best_epoch, self.waited = state["best_score"], state["best_epoch"], state.get("waited", 0)

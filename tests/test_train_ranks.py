@@ -56,15 +56,40 @@ def test_killing_the_command_leaves_no_rank_behind(tmp_path):
     assert Classifier.load_from_checkpoint(tmp_path / "checkpoints/last.ckpt", trust_code=True)
 
 
-def test_two_nodes(alone, tmp_path):
+def test_two_nodes_agree_on_a_failed_a_twin_and_a_finished_job(alone, tmp_path):
     overrides = [*RECIPE, "trainer=ddp", "trainer.devices=1", "trainer.num_nodes=2"]
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    outputs = [finish(node) for node in [start(tmp_path, *overrides, NODE_RANK=rank, **meeting) for rank in "01"]]
-    assert ["Run directory" in output for output in outputs] == [True, False]
-    assert_same_run(tmp_path, alone)
+
+    def on_both(*swept, status):
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "SLURM_STEP_NUM_TASKS": "2"}
+        shared["SLURM_STEP_NUM_NODES"] = "2"
+        # The second node has a directory of its own, which shows whatever it writes.
+        nodes = [start(tmp_path / n, "-m", *overrides, *swept, SLURM_NODEID=n, **shared) for n in "01"]
+        return [finish(node, status) for node in nodes]
+
+    first, second = on_both("+backbone.broken=true,false,false", "C=-1,4", status=1)
+    assert "2 of 6 jobs finished" in first
+    assert (first.count("Rank 1 failed"), first.count("already finished")) == (1, 1)
+    assert "planted" not in second
+    assert [path.name for path in (tmp_path / "1").iterdir()] == ["multirun.yaml"]
+    (finished,) = tmp_path.glob("0/*/result.json")
+    assert_same_run(finished.parent, alone)
+    assert "already finished" in on_both("+backbone.broken=false", status=0)[0]
 
 
-def test_torchrun(alone, tmp_path):
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
-    assert finish(start(tmp_path, *RECIPE, *TWO_RANKS, launcher=launcher)).count("Run directory") == 1
-    assert_same_run(tmp_path, alone)
+def test_ranks_under_torchrun_agree_on_every_job(alone, tmp_path):
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    launcher.append(f"--master-port={free_port()}")
+    swept = ["-m", *RECIPE, *TWO_RANKS, "head=softmax,responsible", "C=4,4"]
+    assert finish(start(tmp_path, *swept, launcher=launcher)).count("4 of 4 jobs finished") == 1
+    assert len(list(tmp_path.glob("softmax-*/result.json"))) == 1
+    assert_same_run(next(tmp_path.glob("responsible-*")), alone)
+
+
+def test_a_signal_to_one_of_sruns_tasks_stops_all(tmp_path):
+    shared = {"STEP_NUM_TASKS": "2", "NTASKS": "2", "NTASKS_PER_NODE": "2", "STEP_NUM_NODES": "1", "NODEID": "0"}
+    shared = {f"SLURM_{key}": value for key, value in shared.items()} | {"MASTER_PORT": free_port()}
+    # `troubles` asks RANK which rank it is in.
+    own = [{"SLURM_PROCID": n, "SLURM_LOCALID": n, "RANK": n, "TROUBLE": "2,1,parent:SIGTERM"} for n in "01"]
+    tasks = [start(tmp_path, *RECIPE, *TWO_RANKS, "epochs=100000", **shared, **variables) for variables in own]
+    assert ["To resume" in finish(task, 143) for task in tasks] == [True, False]
+    assert Classifier.load_from_checkpoint(tmp_path / "checkpoints/interrupted.ckpt", trust_code=True)

@@ -3,11 +3,14 @@
 import os
 import re
 import shlex
+import signal
 import sys
+import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -16,32 +19,58 @@ from hydra.experimental.callback import Callback
 from hydra.utils import get_object
 from omegaconf import DictConfig
 
+from rs_lightning.commands.search import aim, print_best, searches
 from rs_lightning.errors import Interrupted, error_message
-from rs_lightning.jobs.cluster import leads
+from rs_lightning.jobs.cluster import is_first_command
 from rs_lightning.jobs.records import Record, read_record, record_path, record_paths, record_plan
+
+_SECONDS_TO_REQUEUE = 600
 
 
 class SweepSummary(Callback):
     """Records the planned jobs before any runs. At the end, lists those that did not finish, and exits non-zero."""
 
+    under_way: ClassVar["SweepSummary | None"] = None  # Hydra calls no hook when its launcher or sweeper raises
+
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         self.sweep = Path(config.hydra.sweep.dir).resolve()
+        self.objective = aim(config) if searches(config.hydra.sweeper) else None
         self.planned = _plan(config)
-        if _writes():
+        SweepSummary.under_way = self
+        if is_first_command():
             record_plan(self.sweep, self.planned)
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
-        if not _writes():
+        if not is_first_command():
             return
+        failures = self._summarize()
+        if self.objective:  # a search expects some trials to fail
+            print(failures, end="\n" * bool(failures), file=sys.stderr)
+            print_best(self.sweep, self.objective)
+        elif failures:
+            sys.exit(failures)
+
+    def explain(self, error: Exception) -> str:
+        """What to say when the sweep itself has ended with `error`."""
+        if not type(error).__module__.startswith(("submitit", "joblib")):
+            return error_message(error)
+        return (
+            "Error: The launcher lost a job, which was killed, cancelled, or out of time or memory. Jobs that it "
+            f"submitted go on. It says: {' '.join(str(error).splitlines()[:2])}\n{self._summarize()}"
+        )
+
+    def _summarize(self) -> str:
+        """Print the count of finished jobs, and return the list of the others."""
         paths = [record_path(self.sweep, overrides) for overrides in self.planned] or record_paths(self.sweep)
         records = [read_record(path) for path in paths]
         failed = [record for record in records if record.status != "done"]
         print(f"\n{len(records) - len(failed)} of {len(records)} jobs finished.")
         print(f"For the comparison: rs-report {shlex.quote(str(self.sweep))}")
-        if failed:
-            lines = [f"  {' '.join(record.overrides)}\n    {record.error or record.status}" for record in failed]
-            again = f"To run these alone, repeat the command with {override('hydra.sweep.dir', self.sweep)}"
-            sys.exit("\n".join([f"{len(failed)} failed:", *lines, again]))
+        if not failed:
+            return ""
+        lines = [f"  {' '.join(record.overrides)}\n    {record.error or record.status}" for record in failed]
+        again = f"To run these alone, repeat the command with {override('hydra.sweep.dir', self.sweep)}"
+        return "\n".join([f"{len(failed)} failed:", *lines, *[again] * (not self.objective)])
 
 
 @contextmanager
@@ -50,7 +79,7 @@ def recorded(sweep: Path, overrides: Sequence[str]) -> Iterator[Callable[[Path],
     directory: str | None = None
 
     def note(status: str, error: str | None = None) -> None:
-        if _writes():
+        if is_first_command():
             Record(list(overrides), status, directory, error).write(sweep)
 
     def place(path: Path) -> None:
@@ -58,16 +87,23 @@ def recorded(sweep: Path, overrides: Sequence[str]) -> Iterator[Callable[[Path],
         directory = os.path.relpath(path.resolve(), sweep)
         note("running")
 
-    if _writes():
+    if is_first_command():
         print(f"\nJob {' '.join(overrides)}")
     try:
         yield place
-    except Interrupted:
+    except Interrupted as interrupted:
         with suppress(OSError):
             note("interrupted")
-        print(f"Stopped. To resume, repeat the command with {override('hydra.sweep.dir', sweep)}", file=sys.stderr)
+        if is_first_command():
+            print(f"Stopped. To resume, repeat the command with {override('hydra.sweep.dir', sweep)}", file=sys.stderr)
+        if interrupted.signal_number == signal.SIGTERM and os.environ.get("SUBMITIT_EXECUTOR") == "slurm":
+            # SLURM preempts with SIGTERM first. submitit requeues on the signal that follows, and scancel kills.
+            time.sleep(_SECONDS_TO_REQUEUE)
         raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and _raised_by_submitit(error):
+            note("interrupted")
+            raise
         text = error_message(error) if isinstance(error, Exception) else f"Error: the job called exit({error.code!r})."
         print(text, file=sys.stderr)
         note("failed", text.splitlines()[-1])
@@ -94,5 +130,7 @@ def _plan(config: DictConfig) -> list[list[str]]:
     return [job for batch in split(groups, None) for job in batch]
 
 
-def _writes() -> bool:
-    return leads({"devices": "auto"}) and os.environ.get("NODE_RANK", "0") == "0"
+def _raised_by_submitit(error: SystemExit) -> bool:
+    """Its signal handler requeues a preempted job, and then exits from wherever the job stands."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(module.startswith("submitit.") for module in modules)

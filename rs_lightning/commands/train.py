@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +17,19 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rs_lightning.commands.sweep import override, recorded
+from rs_lightning.commands.recipes import under_kept_recipes
+from rs_lightning.commands.search import objective_value, searches
+from rs_lightning.commands.sweep import SweepSummary, override, recorded
 from rs_lightning.errors import InputError, Interrupted, error_message, exiting_on_signals, suggestion
 from rs_lightning.jobs.checks import check_config
-from rs_lightning.jobs.cluster import leads
 from rs_lightning.jobs.directory import directory_name, discard_if_unused, identity
 from rs_lightning.jobs.settings import CONF, Job, flatten
 from rs_lightning.launch.job import complete
+from rs_lightning.launch.team import join, teamwork
 from rs_lightning.runs.printing import brief_result, print_result
 
 _GROUPS_WITH_TARGETS = ("backbone", "data", "head", "optimizer", "scheduler")
+_HYDRA_FLAG = re.compile("--(cfg|package|info)=")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -35,17 +38,23 @@ def main(argv: list[str] | None = None) -> None:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # for a `_target_` in the user's own folder
     arguments = _with_custom_groups(sys.argv[1:] if argv is None else argv)
-    with _as_hydra_expects(arguments):
+    if flag := next((word for word in arguments if re.match(r"--[\w.]+=", word) and not _HYDRA_FLAG.match(word)), None):
+        sys.exit(
+            f"Error: Write {flag[2:]}, without the hyphens. For wandb agent, end the sweep file's command with "
+            "${args_no_hyphens}."
+        )
+    SweepSummary.under_way = None
+    with _as_hydra_expects(arguments), teamwork():
         try:
             with exiting_on_signals():
-                hydra.main(str(CONF), "config", version_base="1.3")(_task)()
+                under_kept_recipes(hydra.main(str(CONF), "config", version_base="1.3")(_task))
         except (HydraException, OmegaConfBaseException) as error:
             sys.exit(f"Error: {_explain(error)}")
         except BrokenPipeError:  # as in `rs-train --help | head`
             sys.stdout = None
             sys.exit(1)
         except Exception as error:
-            sys.exit(error_message(error))
+            sys.exit(SweepSummary.under_way.explain(error) if SweepSummary.under_way else error_message(error))
 
 
 @contextmanager
@@ -61,7 +70,8 @@ def _as_hydra_expects(arguments: list[str]) -> Iterator[None]:
         os.environ.update(environment)
 
 
-def _task(composed: DictConfig) -> None:
+def _task(composed: DictConfig) -> float | None:
+    """In a search, returns the objective's value."""
     hydra_config = HydraConfig.get()
     directory = Path(hydra_config.runtime.output_dir)
     typed = list(hydra_config.overrides.task)
@@ -70,40 +80,39 @@ def _task(composed: DictConfig) -> None:
             _single(composed, directory, typed)
         except Exception as error:
             sys.exit(error_message(error))  # before Hydra adds a line of its own
-        return
-    sweep = Path(hydra_config.sweep.dir).resolve()
-    with exiting_on_signals(), recorded(sweep, typed) as place:  # a launcher may run this in a process of its own
+        return None
+    result, sweep = None, Path(hydra_config.sweep.dir).resolve()
+    # A launcher may run this in a process of its own.
+    with exiting_on_signals(), teamwork(), recorded(sweep, typed) as place:
         config = _checked(composed)
+        peers = join(config["trainer"])
         settings = identity(config)
         if directory.resolve() == sweep:
             directory /= directory_name(settings)
         place(directory)
         job = Job(config, directory, _name(typed, settings), sweep=f"{sweep.parent.name}/{sweep.name}")
-        if (result := complete(job, settings)) is not None:
-            print(brief_result(result))
+        print(brief_result(result := complete(job, settings, peers)))
+    return objective_value(composed.objective, result) if searches(hydra_config.sweeper) else None
 
 
 def _single(composed: DictConfig, directory: Path, typed: list[str]) -> None:
     try:
         config = _checked(composed)
+        peers = join(config["trainer"])
         settings = identity(config)
     except Exception:
         _remove_if_empty(directory)
         raise
     try:
-        result = complete(Job(config, directory, _name(typed, settings)), settings)
+        result = complete(Job(config, directory, _name(typed, settings)), settings, peers)
     except Interrupted:
-        if leads(config["trainer"]):
-            print(
-                f"Stopped. To resume, repeat the command with {override('hydra.run.dir', directory)}", file=sys.stderr
-            )
+        print(f"Stopped. To resume, repeat the command with {override('hydra.run.dir', directory)}", file=sys.stderr)
         raise
     except InputError:
         discard_if_unused(directory)
         raise
-    if result is not None:
-        print_result(result)
-        print(f"Run directory: {directory}")
+    print_result(result)
+    print(f"Run directory: {directory}")
 
 
 def _checked(composed: DictConfig) -> dict[str, Any]:
@@ -177,5 +186,5 @@ def _unknown_setting(key: str) -> str:
 
 
 def _remove_if_empty(directory: Path) -> None:
-    if not any(directory.iterdir()):
+    with suppress(OSError):
         directory.rmdir()

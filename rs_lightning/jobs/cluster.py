@@ -19,13 +19,37 @@ def started_by_slurm() -> bool:
     return tasks > nodes and "LOCAL_RANK" not in os.environ
 
 
+def started_as_rank() -> bool:
+    """Whether this process stands for one rank, and not for a node's."""
+    return "LOCAL_RANK" in os.environ or started_by_slurm()
+
+
+def place_among_commands(trainer: Mapping[str, Any]) -> tuple[int, int]:
+    """This process's number among those that were started for the job, and their count: one per rank, or per node."""
+    if not is_distributed(trainer):
+        return 0, 1
+    nodes = trainer.get("num_nodes") or 1
+    if not started_as_rank():
+        return node_rank(trainer), nodes
+    count = rank_count(trainer)
+    if started_by_slurm() or "RANK" in os.environ:
+        return int(os.environ["SLURM_PROCID" if started_by_slurm() else "RANK"]), count
+    return node_rank(trainer) * (count // nodes) + int(os.environ["LOCAL_RANK"]), count
+
+
 def leads(trainer: Mapping[str, Any]) -> bool:
     """Whether this process is rank 0 or starts it."""
-    if not is_distributed(trainer):
-        return True
-    if started_by_slurm() or "RANK" in os.environ:
-        return int(os.environ["SLURM_PROCID" if started_by_slurm() else "RANK"]) == 0
-    return node_rank(trainer) == 0 and int(os.environ.get("LOCAL_RANK", 0)) == 0
+    return place_among_commands(trainer)[0] == 0
+
+
+def is_first_command() -> bool:
+    """Whether no launcher has given this process a number above 0, whatever its jobs' settings."""
+    if started_by_slurm():
+        return os.environ.get("SLURM_PROCID", "0") == "0"
+    if "RANK" in os.environ:
+        return os.environ["RANK"] == "0"
+    node = os.environ.get("NODE_RANK", os.environ.get("SLURM_NODEID", "0"))
+    return node == os.environ.get("LOCAL_RANK", "0") == "0"
 
 
 def node_rank(trainer: Mapping[str, Any]) -> int:

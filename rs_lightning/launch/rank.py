@@ -22,7 +22,7 @@ def _die_with_supervisor() -> None:
 def main() -> None:
     message = json.loads(sys.stdin.readline())
     threading.Thread(target=_die_with_supervisor, daemon=True).start()
-    errors = Path(message.pop("errors"))
+    rank, errors = message.pop("rank"), Path(message.pop("errors"))
     sys.path[:] = message.pop("path")  # a user's `_target_` is found here as it is there
     with exiting_on_signals():
         try:
@@ -30,7 +30,7 @@ def main() -> None:
 
             run(Job(**message | {"directory": Path(message["directory"])}))
         except Exception as error:
-            where = "" if isinstance(error, InputError) else f"Rank {os.environ['RANK']} failed:\n"
+            where = "" if isinstance(error, InputError) else f"Rank {rank} failed:\n"
             write_text(errors / f"{time.time_ns()}.txt", where + error_message(error))
             sys.exit(1)
 

@@ -83,6 +83,10 @@ _RULES: dict[str, Rule] = {
     "data.cutmix": _ALPHA,
     "data.similar_labels": _one_of("refuse", "merge", "keep"),
     "data.compress_tails": _FLAG,
+    "data.max_categories": _optional(_whole(1, 100_000)),
+    "data.header": _optional(_FLAG),
+    "data.day_first": _optional(_FLAG),
+    "data.trust_labels": _optional(_FLAG),
     "backbone.frozen": _FLAG,
     "trainer.num_nodes": _optional(_whole(1, 10**4)),
     "trainer.strategy": (

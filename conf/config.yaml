@@ -1,6 +1,7 @@
 # Later entries win: a data source brings its own recipe, and an experiment overrides both.
 defaults:
   - _self_
+  - recipes
   - backbone: mlp
   - optimizer: adam
   - scheduler: cosine
@@ -66,6 +67,8 @@ hydra:
   job:
     chdir: false
   callbacks:
+    recipes:
+      _target_: rs_lightning.commands.recipes.KeepRecipes
     sweep:
       _target_: rs_lightning.commands.sweep.SweepSummary
   help:

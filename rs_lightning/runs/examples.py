@@ -14,6 +14,7 @@ from rs_lightning.data.splits import SplitPlan, split_source
 from rs_lightning.errors import InputError
 from rs_lightning.jobs.cluster import rank_count
 from rs_lightning.jobs.settings import Job
+from rs_lightning.runs.continuing import EarlierRun
 from rs_lightning.runs.groups import target_config
 from rs_lightning.runs.out_of_fold import fold_count, with_folds
 from rs_lightning.runs.own_data import survey
@@ -75,6 +76,8 @@ def split_examples(source: Source, config: Mapping[str, Any]) -> Examples:
     trained = load_trained(config, len({str(name) for name in plan.keep_classes or source.classes}))
     if trained and trained.fit_encoder:
         source = replace(source, fit_encoder=trained.fit_encoder)
+    if config.get("continue_from"):
+        source = replace(source, fit_encoder=EarlierRun(config).fit_encoder)
     data = split_source(source, plan, config["imbalance"], config["data_seed"])
     splits = {"train": data.train, "val": data.val, "test": data.test}
     if folds:

@@ -10,14 +10,12 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from own_runs import assert_reproduces, claims, train
 
 from rs_lightning import LabelShift, Predictor
 from rs_lightning.commands.predict import main
 from rs_lightning.data.tables import files as tables
 from rs_lightning.errors import InputError
-from rs_lightning.prediction import priors
 
 TEST = claims(300, 1)
 SHIFTED = claims(2500, 2, shares=(0.1, 0.2, 0.7))
@@ -106,7 +104,7 @@ def test_a_given_mix_follows_bayes_rule(model, new, tmp_path):
         np.testing.assert_allclose(predictor.predict_proba(SHIFTED, prior=mix), expected, atol=1e-5)
     (tmp_path / "mix.csv").write_text("Class;Share\nNA;25%\n'=A1;0,75\n-1;0\n")
     np.testing.assert_allclose(predicted(model, new, "--prior", "mix.csv").iloc[:, 1:], expected, atol=1e-5)
-    for mix, message in [({"NA": 1}, "no share for '-1'"), ({"na": 1}, "not a class"), ("unifrom", "mean 'uniform'")]:
+    for mix, message in [({"NA": 1}, "no share for '-1'"), ({"nay": 1}, "not a class"), ("unifrom", "mean 'uniform'")]:
         with pytest.raises(InputError, match=message):
             predictor.predict(SHIFTED, prior=mix)
 
@@ -134,15 +132,6 @@ def test_an_estimate_that_calls_for_no_change_makes_none(model):
     estimate = dataclasses.replace(predictor.estimate(TEST), unchanged=True)
     expected = predictor.predict_proba(TEST, prior=estimate.trained)
     np.testing.assert_allclose(predictor.predict_proba(TEST, prior=estimate), expected, atol=1e-6)
-
-
-def test_the_sample_for_an_estimate_is_bounded_fair_and_independent_of_chunks(monkeypatch):
-    monkeypatch.setattr(priors, "_SAMPLE_VALUES", 1)
-    rows = torch.arange(100_000.0).view(-1, 2)
-    sample = priors.sample_rows(rows.split(7000), 2)
-    assert len(sample) == 10_000
-    assert float(sample.mean()) == pytest.approx(50_000, rel=0.02)
-    assert torch.equal(sample, priors.sample_rows([rows], 2))
 
 
 def test_an_error_late_in_the_input_leaves_the_earlier_output(model, new, tmp_path):
@@ -197,7 +186,7 @@ def test_foreign_targets_are_not_called(model, tmp_path):
 
 
 def test_damaged_and_newer_models_are_refused(model, tmp_path):
-    for change, message in [({"format": 2}, "Upgrade"), ({"inputs": "x"}, "edited"), ({"classes": ["a"]}, "edited")]:
+    for change, message in [({"format": 99}, "Upgrade"), ({"inputs": "x"}, "edited"), ({"classes": ["a"]}, "edited")]:
         with pytest.raises(InputError, match=message):
             Predictor.load(edited(model, tmp_path, **change))
     copy = edited(model, tmp_path)

@@ -4,10 +4,8 @@ import argparse
 import io
 import sys
 import warnings
-from contextlib import ExitStack
-from dataclasses import fields
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from rs_lightning.errors import InputError, exiting_on_signals
 from rs_lightning.terminal import show_warning
@@ -17,21 +15,22 @@ from rs_lightning.vocabulary import NAMED_PRIORS, check_prior_name
 def main(argv: list[str] | None = None) -> None:
     parser = _parser()
     arguments = parser.parse_intermixed_args(argv)
-    if not (arguments.output or arguments.onnx):
-        parser.error("say where the result goes, as in: RUN_DIR INPUT --output predictions.csv")
-    if arguments.input is None and (arguments.output or arguments.prior == "estimate"):
-        parser.error("--output and --prior estimate need INPUT, the new data")
+    if conflict := _conflict(arguments):
+        parser.error(conflict)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with exiting_on_signals(), warnings.catch_warnings():
             warnings.showwarning = show_warning
             _check_paths(arguments)
-            _predict(arguments)
+            from rs_lightning.commands.predicting import predict
+
+            predict(arguments)
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        sys.exit(f"Error: cannot write {arguments.output or arguments.onnx}: {error}. Check its folder and the disk.")
+        target = arguments.output or arguments.onnx or "a file"
+        sys.exit(f"Error: cannot write {target}: {error}. Check its folder and the disk.")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,6 +55,22 @@ def _parser() -> argparse.ArgumentParser:
         "estimated from INPUT, or a table with the columns class and share",
     )
     add("--keep", metavar="COLUMN", action="append", default=[], help="copy this column to the output; may be repeated")
+    add("--label", metavar="COLUMN", help="known answers, which are scored and inform --prior estimate; may have gaps")
+    add("--by", metavar="COLUMN", help="with --prior estimate: a mix for each value, such as a site or a week")
+    add(
+        "--adapt",
+        choices=["auto", "always"],
+        default="auto",
+        help="always: follow an untrusted estimate too",
+    )
+    add("--costs", metavar="FILE", type=path, help="decide for least cost, by a table of true, predicted and cost")
+    cuts = parser.add_mutually_exclusive_group()
+    for flag, example, purpose in (
+        ("--recall", "0.8", "predict CLASS above the cut that finds this share of it"),
+        ("--precision", "0.5", "predict CLASS above the cut at which this share of its predictions is right"),
+        ("--top", "50", "predict CLASS for the rows that are likeliest to be of it"),
+    ):
+        cuts.add_argument(flag, metavar=f"CLASS={example}", type=_wanted, action="append", help=purpose)
     add("--sheet", metavar="NAME", help="the workbook's sheet, if several have the columns")
     add("--decimal", choices=["point", "comma"], help="the table's decimal mark, if its numbers leave that open")
     add("--encoding", metavar="NAME", help="a text file's encoding, such as cp1251 or shift_jis")
@@ -67,13 +82,39 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _wanted(text: str) -> dict[str, float]:
+    name, _, number = text.rpartition("=")
+    with suppress(ValueError):
+        if name:
+            return {name: float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)}
+    raise argparse.ArgumentTypeError(f"give a class and a number, as in fraud=0.8 or fraud=50, not {text!r}")
+
+
+def _conflict(arguments: argparse.Namespace) -> str | None:
+    """What is amiss with the flags as a whole."""
+    estimating, cuts = arguments.prior == "estimate", arguments.recall or arguments.precision or arguments.top or []
+    if not (arguments.output or arguments.onnx or arguments.label or estimating or cuts):
+        return "say where the result goes, as in: RUN_DIR INPUT --output predictions.csv"
+    if arguments.input is None and (arguments.output or estimating or arguments.label or arguments.top):
+        return "--output, --prior estimate, --label and --top need INPUT, the new data"
+    if len(cuts) > 1:
+        return "give a cut for one class: two cuts would undo each other. For several classes, use --costs"
+    if not estimating and (arguments.by or arguments.adapt == "always"):
+        return "--by and --adapt need --prior estimate"
+    if arguments.onnx and (arguments.top or arguments.by):
+        return "an ONNX model decides each row on its own and under one mix, so --onnx takes neither --top nor --by"
+    return None
+
+
 def _check_paths(arguments: argparse.Namespace) -> None:
     """What can be refused before torch is imported."""
     if not arguments.run_dir.is_dir():
         raise InputError(f"There is no directory {arguments.run_dir}. Give the directory that rs-train printed.")
     if arguments.input and not arguments.input.exists():
         raise InputError(f"There is no file or folder {arguments.input}. Check the path.")
-    read = [arguments.input] if arguments.input else []
+    if arguments.costs and not arguments.costs.is_file():
+        raise InputError(f"There is no file {arguments.costs}. --costs takes a table of true, predicted and cost.")
+    read = [path for path in (arguments.input, arguments.costs) if path]
     if arguments.prior not in NAMED_PRIORS:
         read.append(Path(arguments.prior).expanduser())
         if not read[-1].is_file():
@@ -88,35 +129,3 @@ def _check_paths(arguments: argparse.Namespace) -> None:
             raise InputError(f"{flag} must name a file that ends in {' or '.join(suffixes)}, not {path}.")
         if path.exists() and any(path.samefile(other) for other in read):
             raise InputError(f"{flag} {path} would overwrite an input. Choose another name.")
-
-
-def _predict(arguments: argparse.Namespace) -> None:
-    from rs_lightning.data.inputs import FileOptions
-    from rs_lightning.prediction.inference import Inference
-    from rs_lightning.prediction.output import estimated, logit_chunks, write_predictions
-    from rs_lightning.prediction.priors import read_prior
-    from rs_lightning.prediction.saved_model import SavedModel
-
-    model = SavedModel.load(arguments.run_dir, trust_code=arguments.trust_code)
-    inference = Inference(model, arguments.device)
-    prior: Any = arguments.prior
-    if prior not in NAMED_PRIORS:
-        prior = read_prior(Path(prior).expanduser(), model.classes, arguments.decimal)
-    with ExitStack() as stack:
-        if arguments.input:
-            options = FileOptions(**{field.name: getattr(arguments, field.name) for field in fields(FileOptions)})
-            chunks = logit_chunks(inference, model.encoder.read(arguments.input, options))
-        if arguments.prior == "estimate":
-            folder = (arguments.output or arguments.onnx).parent
-            prior, chunks = stack.enter_context(estimated(inference, chunks, folder))
-            print(prior)
-        if arguments.output:
-            rule = inference.rule(prior)
-            decided = ((columns, adapted := rule(logits), adapted.argmax(1)) for columns, logits in chunks)
-            count = write_predictions(arguments.output, decided, model.classes)
-            print(f"Wrote {count:,} prediction{'s' * (count != 1)} to {arguments.output}")
-    if arguments.onnx:
-        from rs_lightning.prediction.onnx_export import export_onnx
-
-        export_onnx(inference, arguments.onnx, prior)
-        print(f"Wrote {arguments.onnx}, and checked it in onnxruntime")

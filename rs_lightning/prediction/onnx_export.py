@@ -1,4 +1,4 @@
-"""A saved model under one class mix as an ONNX graph, from `inputs` to `probabilities`."""
+"""A saved model under one class mix as an ONNX graph, from `inputs` to `probabilities` and perhaps a decision."""
 
 import json
 import logging
@@ -16,8 +16,10 @@ from rs_lightning.errors import InputError
 from rs_lightning.extras import require
 from rs_lightning.files import replacing
 from rs_lightning.mix import add_per_class
+from rs_lightning.prediction.deciding import Computed, Policy
 from rs_lightning.prediction.inference import Inference
 from rs_lightning.prediction.saved_model import SavedModel
+from rs_lightning.shift.held_out import log_odds
 from rs_lightning.training.batch_forms import backbone_logits
 
 _FORMAT = 1
@@ -25,34 +27,43 @@ _TOLERANCE = 2e-3
 
 
 class _Graph(nn.Module):
-    def __init__(self, model: SavedModel, rule: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, model: SavedModel, policy: Policy) -> None:
         super().__init__()
-        self.backbone, self.encoder = model.backbone, model.encoder
-        # Our heads and calibration only scale and shift the logits, so two probes give the rule in full.
-        self.offset, at_one = rule(torch.arange(2.0)[:, None].expand(2, len(model.classes)))
-        self.slope = float((at_one - self.offset).nanmean())
+        self.backbone, self.encoder, self.decider = model.backbone, model.encoder, policy.decider
+        self.adapted, self.as_trained = (_plain(rule, model) for rule in (policy.rules[0], policy.as_trained))
+        self.decides = bool(self.decider.goal.kind or self.decider.goal.costs)
 
     def logits(self, inputs: Tensor) -> Tensor:
         return backbone_logits(self.backbone, self.encoder.from_export(inputs))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return add_per_class(self.slope * self.logits(inputs), self.offset).softmax(1)
+    def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        logits, goal = self.logits(inputs), self.decider.goal
+        adapted = self.adapted(logits)
+        if not self.decides:
+            return (adapted.softmax(1),)
+        passes = log_odds(self.as_trained(logits), goal.column) >= self.decider.least if goal.kind else None
+        return adapted.softmax(1), goal.choose(adapted, passes)
 
 
-def export_onnx(inference: Inference, path: Path, prior: Any) -> None:
+def _plain(rule: Callable[[Tensor], Tensor], model: SavedModel) -> Callable[[Tensor], Tensor]:
+    """Our heads and calibration only scale and shift the logits, so two probes give a rule in full."""
+    offset, at_one = rule(torch.arange(2.0)[:, None].expand(2, len(model.classes)))
+    slope = float((at_one - offset).nanmean())
+    return lambda logits: add_per_class(slope * logits, offset)
+
+
+def export_onnx(inference: Inference, path: Path, policy: Policy) -> None:
     """The file appears only if onnxruntime agrees with PyTorch on inputs that the export did not see."""
     onnx, runtime, _ = (require(module, "onnx") for module in ("onnx", "onnxruntime", "onnxscript"))
-    if isinstance(prior, str) and prior == "estimate":
-        raise InputError("An exported model has one fixed mix. Estimate it first: prior=predictor.estimate(x).")
-    model, rule = inference.model, inference.rule(prior)
-    graph = _Graph(model, rule).cpu().eval()
+    model = inference.model
+    graph = _Graph(model, policy).cpu().eval()
     try:
         with _quiet():
             program: Any = torch.onnx.export(
                 graph,
                 (_examples(model, 3),),
                 input_names=["inputs"],
-                output_names=["probabilities"],
+                output_names=["probabilities", "prediction"] if graph.decides else ["probabilities"],
                 dynamic_shapes=(model.encoder.export_axes,),
                 dynamo=True,
                 verbose=False,
@@ -66,10 +77,13 @@ def export_onnx(inference: Inference, path: Path, prior: Any) -> None:
         session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
         for inputs in (_examples(model, 1), _examples(model, 5)):
             with torch.no_grad():
-                expected = rule(graph.logits(inputs)).softmax(1).numpy()
-            difference = np.abs(session.run(None, {"inputs": inputs.numpy()})[0] - expected).max()
+                adapted, predicted = policy(Computed(graph.logits(inputs)))
+            probabilities, *decided = session.run(None, {"inputs": inputs.numpy()})
+            difference = np.abs(probabilities - adapted.softmax(1).numpy()).max()
             if not difference < _TOLERANCE:
                 raise InputError(f"onnxruntime's probabilities are {difference:.2g} off, so no file was written.")
+            if decided and not np.array_equal(decided[0], predicted):
+                raise InputError("onnxruntime decides otherwise than PyTorch, so no file was written.")
     except InputError:
         raise
     except Exception as error:  # The exporter and the runtime have no error type in common.

@@ -1,9 +1,8 @@
 """The predictions file, written a chunk at a time."""
 
 import re
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,49 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import torch
 from torch import Tensor
 
-from rs_lightning.data.inputs import Inputs
 from rs_lightning.errors import InputError
 from rs_lightning.files import replacing, spreadsheet_text
-from rs_lightning.prediction.inference import Inference
-from rs_lightning.shift.verdict import ShiftEstimate
-from rs_lightning.terminal import progress
 
-Chunks = Iterable[tuple[dict[str, list[str]], Tensor]]
 # Each chunk's leading columns, its logits under the prior, and its rows' classes.
 Decided = Iterable[tuple[Mapping[str, Sequence[str] | np.ndarray], Tensor, Tensor]]
-
-
-def logit_chunks(inference: Inference, inputs: Inputs) -> Chunks:
-    """Each chunk's extra columns and backbone logits."""
-    with progress("Predicting", inputs.length) as advance:
-        for chunk in inputs.chunks:
-            logits = inference.logits(chunk.raw)
-            if logits.ndim != 2:
-                raise InputError("This model gives several predictions per input, which fit no table. Use Predictor.")
-            yield chunk.columns, logits
-            advance(len(logits))
-
-
-@contextmanager
-def estimated(inference: Inference, chunks: Chunks, folder: Path) -> Iterator[tuple[ShiftEstimate, Chunks]]:
-    """The mix needs all the rows before any can be decided, so their logits wait on disk, and are given again."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=folder) as file:
-        names: list[list[str]] = []
-
-        def keeping() -> Iterator[Tensor]:
-            for columns, logits in chunks:
-                names.append(list(columns))
-                for values in (*(np.array(texts) for texts in columns.values()), logits.numpy()):
-                    np.save(file, values)
-                yield logits
-
-        estimate = inference.estimate(keeping())
-        file.seek(0)
-        yield estimate, (({key: np.load(file).tolist() for key in keys}, torch.tensor(np.load(file))) for keys in names)
 
 
 def write_predictions(path: Path, chunks: Decided, classes: Sequence[str], likeliest: int | None = None) -> int:

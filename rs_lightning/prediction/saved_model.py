@@ -15,7 +15,7 @@ from rs_lightning.files import read_json, replacing, write_json
 from rs_lightning.heads.foreign import as_head
 from rs_lightning.shift.label_shift import LabelShift
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 FOLDER = "model"
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 

@@ -47,7 +47,7 @@ class Goal:
         columns = {name: column for column, name in enumerate(classes)}
 
         def column_of(name: Any, origin: str) -> int:
-            if (column := columns.get(spelling(name))) is None:
+            if (column := columns.get(name if name in columns else spelling(name))) is None:
                 hint = suggestion(str(name), map(str, classes)) or f" The classes are like {list(classes[:5])}."
                 raise InputError(f"{origin} names {name!r}, which is not a class of this model.{hint}")
             return column

@@ -8,6 +8,7 @@ from PIL import Image
 
 from rs_lightning import Predictor
 from rs_lightning.commands.predict import main as predict
+from rs_lightning.data.encoders import ImageEncoder
 from rs_lightning.data.image_table import read_image_table
 from rs_lightning.data.source import TEST, TRAIN
 from rs_lightning.errors import InputError
@@ -55,6 +56,16 @@ def test_a_row_without_its_file_is_named(tmp_path, scans, cell):
     scans.loc[3, "file"] = cell
     with pytest.raises(InputError, match=r"line 5, column 'file'.* is no file in .*data.root"):
         read_image_table(written(scans, tmp_path / "list.csv"), "kind", image="file")
+
+
+def test_the_model_remembers_how_its_table_was_read(tmp_path, scans):
+    (tmp_path / "scans").rename(tmp_path / "снимки")
+    scans.assign(file="снимки" + scans.file.str[5:]).to_csv(
+        path := tmp_path / "list.csv", header=False, index=False, encoding="cp1251"
+    )
+    source = read_image_table(path, "3", image="1", header=False, encoding="cp1251")
+    encoder = ImageEncoder.restored(source.fit_encoder(source.raw).state(), None)
+    assert next(encoder.read(path).chunks).raw == source.raw.paths
 
 
 @pytest.mark.slow

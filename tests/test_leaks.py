@@ -22,7 +22,7 @@ def said(source, **plan):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         data = split_source(source, SplitPlan(**plan), None, 0)
-    return data, " ".join(str(warning.message) for warning in caught if warning.filename.endswith("splits.py"))
+    return data, " ".join(str(warning.message) for warning in caught if "test rows" in str(warning.message))
 
 
 def arrays(folder, x, y):

@@ -7,5 +7,6 @@ data:
   day_first: null # whether 01/02/2024 in data.split_time is in February; null goes by the other dates
   standardize: true
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
+  trust_labels: null # true: they are classes, even if they look continuous or like lists
 
 epochs: auto # 20, or up to 150 where that gives under 1,000 steps

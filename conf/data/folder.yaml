@@ -11,5 +11,6 @@ data:
   image_size: 64 # a pretrained backbone uses its own
   pixel_range: null # black and white in images of over 8 bits, such as [0,4095]; null goes by the training images
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
+  trust_labels: null # true: they are classes, even if they look continuous or like lists
 
 epochs: auto # 20, or up to 150 where that gives under 1,000 steps

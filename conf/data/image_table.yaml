@@ -16,10 +16,10 @@ data:
   image_size: 64 # a pretrained backbone uses its own
   pixel_range: null # black and white in images of over 8 bits, such as [0,4095]; null goes by the training images
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
-  trust_labels: null # true takes labels that look continuous, or like identifiers or lists, for classes
+  trust_labels: null # true: they are classes, even if they look continuous or like lists
   day_first: null # whether 01/02/2024 in data.split_time is in February; null goes by the other dates
   sheet: null
-  encoding: null
+  encoding: null # such as cp1251 or shift_jis; null is UTF-8
   header: null # false names the columns 1, 2 and so on
 
 epochs: auto # 20, or up to 150 where that gives under 1,000 steps

@@ -12,8 +12,8 @@ from rs_lightning.data.array_files import Archive, check_finite
 from rs_lightning.data.encoders.array import ArrayEncoder
 from rs_lightning.data.labels import encode_labels, match_labels
 from rs_lightning.data.source import TEST, TRAIN, VAL, Source, positions_within
-from rs_lightning.data.table_source import PART_NAMES
 from rs_lightning.data.tables.dates import parse_dates, proven_day_first
+from rs_lightning.data.tables.split_columns import PART_NAMES
 from rs_lightning.errors import InputError, suggestion
 
 _KEYS = {
@@ -28,6 +28,7 @@ def read_arrays(
     standardize: bool = True,
     group: str | None = None,
     similar_labels: str = "refuse",
+    trust_labels: bool | None = None,
     split_by: str | None = None,
     split_time: str | bool | None = None,
     day_first: bool | None = None,
@@ -38,7 +39,7 @@ def read_arrays(
     names = [name for pair in keys.values() for name in pair]
     arrays = dict(zip(names, archive.read(names), strict=True))
     first_x, first_y = keys[TRAIN]
-    classes, _ = encode_labels(arrays[first_y], f"{path}, array {first_y}", similar=similar_labels)
+    classes, _ = encode_labels(arrays[first_y], f"{path}, array {first_y}", similar=similar_labels, trust=trust_labels)
     labels = []
     for x, y in keys.values():
         _check_numbers(arrays[x], f"{path}, array {x}")
@@ -59,7 +60,7 @@ def read_arrays(
         source.groups = np.resize(np.unique(values, return_inverse=True)[1], len(parts))
     if split_by is not None:
         values = _per_example(archive, "split_by", str(split_by), sizes)
-        codes = pd.factorize(np.where(values == "", None, values) if values.dtype.kind == "U" else values)[0]
+        codes = pd.factorize(pd.Series(values).replace("", None))[0]
         units = np.pad(codes, (0, len(parts) - len(codes)), constant_values=-1)
         source.units = np.where(units < 0, len(parts) + np.arange(len(parts)), units)  # an unknown one is on its own
     if split_time is True:

@@ -11,7 +11,7 @@ from rs_lightning.data.encoders.image import ImageEncoder
 from rs_lightning.data.image_files import SUFFIXES, ImageFiles, check_side, find_images, is_hidden
 from rs_lightning.data.labels import encode_labels, match_labels
 from rs_lightning.data.source import TEST, TRAIN, VAL, Source, positions_within
-from rs_lightning.data.table_source import PART_NAMES
+from rs_lightning.data.tables.split_columns import PART_NAMES
 from rs_lightning.errors import InputError
 
 
@@ -23,6 +23,7 @@ def read_folder(
     image_size: int = 64,
     pixel_range: Sequence[float] | None = None,
     similar_labels: str = "refuse",
+    trust_labels: bool | None = None,
 ) -> Source:
     """`path` holds the classes' folders, or folders called train, val and test that do.
 
@@ -38,7 +39,7 @@ def read_folder(
         names = [file.relative_to(roots[part]).parts[0] for file in found]
         options = {"similar": similar_labels, "place": partial(_folder_of, names)}
         if part == TRAIN:
-            classes, codes = encode_labels(names, str(roots[part]), **options)  # type: ignore[arg-type]
+            classes, codes = encode_labels(names, str(roots[part]), trust=trust_labels, **options)  # type: ignore[arg-type]
         else:
             codes = match_labels(names, classes, str(roots[part]), **options)  # type: ignore[arg-type]
         labels.append(codes)

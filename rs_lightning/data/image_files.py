@@ -52,9 +52,12 @@ class ImageFiles:
     spans: list[Span]
     pixel_range: Sequence[float] | None
     column: str | None  # of the table that listed them
+    layout: dict[str, Any] | None
 
     @classmethod
-    def checked(cls, paths: list[Path], pixel_range: Any, column: str | None = None) -> Self:
+    def checked(
+        cls, paths: list[Path], pixel_range: Any, column: str | None = None, layout: dict[str, Any] | None = None
+    ) -> Self:
         match pixel_range:
             case None:
                 pass
@@ -63,7 +66,7 @@ class ImageFiles:
             case _:
                 raise InputError(f"data.pixel_range must be black and white, such as [0,4095], got {pixel_range}.")
         with ThreadPoolExecutor(4) as pool:
-            return cls(paths, list(pool.map(_check_image, paths)), pixel_range, column)
+            return cls(paths, list(pool.map(_check_image, paths)), pixel_range, column, layout)
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -31,6 +31,11 @@ class Levels:
     window: list[float]
     all_depths: bool = False  # whether the window also applies to 8-bit images
 
+    def __post_init__(self) -> None:
+        black, white = self.window
+        if not (black < white and all(full > 0 for full in dict(self.whites).values())):
+            raise TypeError("the pixel levels are out of order")
+
     @classmethod
     def fit(cls, spans: Sequence[Span], given: Sequence[float] | None = None) -> Self:
         """`given` is the values of black and white in images of more than 8 bits."""

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from rs_lightning.data.image_files import SUFFIXES
-from rs_lightning.data.tables.files import Rows
+from rs_lightning.data.tables.rows import Rows
 from rs_lightning.errors import InputError
 
 # Many public sets list their images without the ending.

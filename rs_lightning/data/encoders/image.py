@@ -1,6 +1,6 @@
 """Preprocessing for images of any size: resize, crop the centre, standardise the channels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,11 +16,14 @@ from rs_lightning.data.image_files import SUFFIXES, ImageFiles, as_rgb, check_si
 from rs_lightning.data.image_levels import Levels, kind_of, span_of
 from rs_lightning.data.image_paths import listed_images
 from rs_lightning.data.inputs import SLOW_CHUNK, Chunk, FileOptions, Inputs, sliced
-from rs_lightning.data.tables.inputs import as_rows, table_inputs
+from rs_lightning.data.tables.frames import as_rows, is_table
+from rs_lightning.data.tables.inputs import table_inputs
+from rs_lightning.data.tables.layout import Layout
 from rs_lightning.errors import InputError
 from rs_lightning.tensors import sent
 
 _SAMPLE = 200
+_COLUMN = "file"
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")  # any other file may be an image without its ending
 
 
@@ -37,6 +40,10 @@ class ImageEncoder(Encoder):
     white: float = 1.0  # in arrays of floats
     levels: Levels | None = None  # None in format 1
     column: str | None = None  # of image paths, if a table listed the training images
+    layout: dict[str, Any] | None = None  # of that table
+
+    def __post_init__(self) -> None:
+        self._layout = Layout(**self.layout or {})
 
     @classmethod
     def restored(cls, state: Any, input_shape: list[int] | None) -> Self:
@@ -63,7 +70,7 @@ class ImageEncoder(Encoder):
     def for_data(self, raw: Any) -> Self:
         """The training data says which values are white: arrays of floats run up to 1 or to 255."""
         if isinstance(raw, ImageFiles):
-            return replace(self, levels=Levels.fit(raw.spans, raw.pixel_range), column=raw.column)
+            return replace(self, levels=Levels.fit(raw.spans, raw.pixel_range), column=raw.column, layout=raw.layout)
         if not isinstance(raw, np.ndarray):
             raise InputError("This backbone takes images. Use it with data=folder, image_table or arrays.")
         deep = raw.dtype.kind in "iu" and raw.max() > 255
@@ -81,8 +88,9 @@ class ImageEncoder(Encoder):
         return isinstance(raw, np.ndarray | ImageFiles)
 
     def read_values(self, x: Any) -> Inputs:
-        if self.column is not None and (isinstance(x, Mapping) or hasattr(x, "columns") or hasattr(x, "schema")):
-            x = listed_images(as_rows(x, [self.column]), self.column, root=".")
+        if is_table(x):
+            column = self.column or _COLUMN
+            x = listed_images(as_rows(x, [column], self._layout), column, root=".")
         x = [x] if isinstance(x, Image.Image) else x.numpy(force=True) if isinstance(x, Tensor) else x
         if isinstance(x, np.ndarray) and x.ndim == 3 and x.shape[-1] in (1, 3, 4):
             raise InputError(f"An array of shape {x.shape} looks like one image. Pass [image].")
@@ -92,13 +100,13 @@ class ImageEncoder(Encoder):
         if path.suffix.lower() in ARRAY_SUFFIXES:
             return array_inputs(path, options)
         if path.is_file() and path.suffix.lower() not in SUFFIXES and (self.column or path.suffix in _TABLES):
-            return self._read_table(path, self.column or "file", options)
+            return self._read_table(path, self.column or _COLUMN, options)
         refuse_keep(options)
         root, files = (path, find_images(path)) if path.is_dir() else (path.parent, [path])
         if not files:
             raise InputError(f"{path} holds no images. Check the path.")
         parts = (chunk.raw for chunk in sliced(files, SLOW_CHUNK).chunks)
-        return Inputs((Chunk(part, {"file": [_name(file, root) for file in part]}) for part in parts), len(files))
+        return Inputs((Chunk(part, {_COLUMN: [_name(file, root) for file in part]}) for part in parts), len(files))
 
     def content(self, encoded: Any, index: int) -> bytes:
         """The file's bytes, without decoding them."""
@@ -141,7 +149,7 @@ class ImageEncoder(Encoder):
         return as_rgb(Image.fromarray(array), self.levels)
 
     def _read_table(self, path: Path, column: str, options: FileOptions) -> Inputs:
-        table = table_inputs(path, [column], options, SLOW_CHUNK)
+        table = table_inputs(path, [column], options, SLOW_CHUNK, self._layout)
         chunks = (
             Chunk(listed_images(chunk.raw, column, options.root), {column: chunk.raw.texts(column)} | chunk.columns)
             for chunk in table.chunks

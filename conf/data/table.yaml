@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /backbone: tabular
+
 data:
   name: table
   _target_: rs_lightning.data.table_source.read_table
@@ -12,7 +15,7 @@ data:
   numeric: []
   categorical: []
   dates: null # columns whose year, month, day, weekday and hour are inputs
-  max_categories: null # how many of a column's commonest are told apart; null is 100
+  max_categories: 2000 # how many of a column's commonest are told apart
   compress_tails: true # take logarithms of a heavy-tailed column's far values
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
   trust_labels: null # true: they are classes, even if they look continuous or like lists
@@ -22,4 +25,4 @@ data:
   sheet: null
   decimal: null # point or comma; null goes by the file's numbers
 
-epochs: auto # 20, or up to 150 where that gives under 1,000 steps
+epochs: auto # 20, or up to 150 where that gives under auto_steps steps

@@ -1,20 +1,19 @@
 """The steps of a prediction: from raw inputs to the backbone's logits, and from those to logits under a class mix."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
 from rs_lightning.errors import InputError
 from rs_lightning.heads.foreign import as_head
-from rs_lightning.mix import add_per_class, as_shares
+from rs_lightning.mix import add_per_class
 from rs_lightning.prediction.last_features import recorded_features
-from rs_lightning.prediction.priors import by_class_name, sample_rows
+from rs_lightning.prediction.priors import given_shares
 from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.shift.columns import Features
 from rs_lightning.shift.estimates import widen
@@ -78,16 +77,9 @@ class Inference:
             return lambda logits: add_per_class(as_trained(logits) * slope, offset)
         if isinstance(prior, str):
             check_prior_name(prior)
-        elif isinstance(prior, Mapping | pd.Series):
-            prior = as_shares(by_class_name(prior.items(), model.classes, "prior"), model.classes)
         else:
-            prior = as_shares(prior, model.classes)
+            prior = given_shares(prior, model.classes)
         return partial(self.head.under_prior, prior=prior)
-
-    def estimate(self, logits: Iterable[Tensor], confidence: float = 0.95) -> ShiftEstimate:
-        shift = self.shift
-        sample = sample_rows(logits, len(self.model.classes))
-        return shift.estimate(self.rule(shift.trained)(sample), confidence=confidence)
 
     @property
     def shift(self) -> LabelShift:

@@ -19,7 +19,7 @@ imbalance: null # largest class over smallest; null leaves the data as it is
 seed: 0 # weights, batch order, augmentation
 data_seed: 0 # which examples, and their splits
 epochs: 20
-auto_steps: null # the steps that epochs=auto aims for; null is 1,000
+auto_steps: null # [fewest, most] steps for epochs=auto; null is 1,000 or more
 lr: 0.003
 label_smoothing: 0.0
 monitor: val/uniform/balanced_accuracy # chooses the tested checkpoint; null tests the last

@@ -15,6 +15,7 @@ _GATE_SPEED = 8.0  # the gates learn this much faster than the weights
 _GATE_COST, _WEIGHT_COST = 1.6e-3, 2e-4  # at _TYPICAL_ROWS
 _TYPICAL_ROWS = 4000
 _MEMBERS, _MOST_CLASSES_FOR_MEMBERS = 5, 200
+_ALL = slice(None)
 
 
 def member_count(members: int | None, num_classes: int) -> int:
@@ -61,7 +62,7 @@ class Tabular(nn.Module):
         self.register_buffer("edges", torch.linspace(-_SOFT_LIMIT, _SOFT_LIMIT, _BINS + 1).repeat(self.numbers, 1))
         self.register_buffer("centres", torch.full((self.numbers, _BINS, 1), 0.5))
         self.register_buffer("strength", torch.ones(()))
-        self.embedding = nn.Parameter(torch.randn(self.numbers, self.members * _EMBEDDING, _BINS))
+        self.embedding = nn.Parameter(torch.randn(self.numbers, self.members, _EMBEDDING, _BINS))
         self.gates = nn.Parameter(torch.full((self.members, inputs, 1), 1 / _GATE_SPEED))
         widths = [self.numbers * _EMBEDDING + inputs, *hidden]
         self.weights = nn.ParameterList(
@@ -84,12 +85,16 @@ class Tabular(nn.Module):
         """With `held_by`, each row gets the logits of the one member that did not train on it."""
         if held_by is None:
             return self.last(self._features(inputs).flatten(0, 1).t() / self.members)
-        return self.each(inputs)[held_by, torch.arange(len(inputs), device=inputs.device)]
+        logits = self.last.weight.new_zeros(len(inputs), self.last.out_features)
+        for member in range(self.members):
+            rows = held_by == member
+            logits[rows] = self.each(inputs[rows], slice(member, member + 1))[0].to(logits.dtype)
+        return logits
 
-    def each(self, inputs: Tensor) -> Tensor:
-        """Every member's logits, as (members, N, K)."""
+    def each(self, inputs: Tensor, members: slice = _ALL) -> Tensor:
+        """These members' logits, as (members, N, K)."""
         weights = self.last.weight.unflatten(1, (self.members, -1)).permute(1, 2, 0)
-        return torch.baddbmm(self.last.bias, self._features(inputs).mT, weights)
+        return torch.baddbmm(self.last.bias, self._features(inputs, members).mT, weights[members])
 
     def penalty(self) -> Tensor:
         squares = sum(weight.square().sum() for weight in (*self.weights, self.last.weight))
@@ -97,18 +102,20 @@ class Tabular(nn.Module):
             self.strength * (_GATE_COST * _GATE_SPEED * self.gates.abs().sum() + _WEIGHT_COST * squares) / self.members
         )
 
-    def _features(self, inputs: Tensor) -> Tensor:
+    def _features(self, inputs: Tensor, members: slice = _ALL) -> Tensor:
         """(members, width, N). With the rows last, every layer is one batched product without a transposition."""
-        values, gates = inputs.flatten(1).t(), self.gates * _GATE_SPEED
+        values, gates = inputs.flatten(1).t(), self.gates[members] * _GATE_SPEED
         hidden = values * (1 + (values / _SOFT_LIMIT).square()).rsqrt() * gates
         if self.numbers:
             in_use = (self.edges.diff() > 0).sum(1).clamp_min(1)[:, None, None]
-            embedded = (self.embedding / in_use.sqrt()) @ (self._filled(values[: self.numbers]) - self.centres)
-            embedded = embedded.unflatten(1, (self.members, _EMBEDDING)).transpose(0, 1)
+            embedding = self.embedding[:, members].flatten(1, 2) / in_use.sqrt()
+            embedded = embedding @ (self._filled(values[: self.numbers]) - self.centres)
+            embedded = embedded.unflatten(1, (len(gates), _EMBEDDING)).transpose(0, 1)
             hidden = torch.cat([(embedded * gates[:, : self.numbers, None]).flatten(1, 2), hidden], 1)
         for weight, bias in zip(self.weights, self.biases, strict=True):
-            hidden = torch.baddbmm(bias, weight, hidden).relu()
-            hidden = hidden * self.dropout(torch.ones_like(hidden[0]))  # one mask for all: drawing is the costly part
+            hidden = torch.baddbmm(bias[members], weight[members], hidden).relu_()
+            if self.training:  # one mask for all members, since drawing it is the costly part
+                hidden = hidden * self.dropout(torch.ones_like(hidden[0]))
         return hidden
 
     def _filled(self, numbers: Tensor) -> Tensor:

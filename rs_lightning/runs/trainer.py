@@ -66,11 +66,12 @@ def make_trainer(
     return trainer
 
 
-def epoch_count(epochs: int | str, examples: int, batch_size: int, steps: int | None = None) -> int:
-    """Twenty epochs of a small table are too few steps to learn from, so `auto` aims for `steps`, or a thousand."""
+def epoch_count(epochs: int | str, examples: int, batch_size: int, steps: Sequence[float] | None = None) -> int:
+    """`auto` is 20, or from 5 to 150 to bring the number of steps into the range `steps`."""
     if epochs != "auto":
         return int(epochs)
-    return min(max(math.ceil((steps or 1000) / max(math.ceil(examples / batch_size), 1)), 20), 150)
+    fewest, most = (count / max(math.ceil(examples / batch_size), 1) for count in steps or (1000, math.inf))
+    return min(max(math.ceil(min(max(fewest, 20), most)), 5), 150)
 
 
 def _own_loggers(job: Job, given: Any) -> list[Logger]:

@@ -82,7 +82,7 @@ def _centred(scores: Tensor, posterior: Tensor) -> Tensor:
 def rows_to_fit(labels: Tensor, classes: int, room: int | None = None) -> Tensor:
     """All rows, or for a huge validation set an even spread of each common class's rows. Rare classes keep theirs.
 
-    Where even a row of each class is too many, an even spread of the classes gets one.
+    Where even a row of each class is too many, their biases cannot be learned, and a few rows will do for the slope.
     """
     counts = torch.bincount(labels, minlength=classes)
     room, cap = room or max(_MOST_CELLS // classes, 100), int(counts.max())
@@ -92,7 +92,7 @@ def rows_to_fit(labels: Tensor, classes: int, room: int | None = None) -> Tensor
     size = counts[labels[order]]
     rank = torch.arange(len(labels), device=labels.device) - (counts.cumsum(0) - counts)[labels[order]]
     kept = order[rank * cap % size < cap]
-    return kept if len(kept) <= room else kept[torch.arange(room) * len(kept) // room]
+    return kept if len(kept) <= room else kept[:: 4 * len(kept) // room]
 
 
 def fit_calibration(scores: Tensor, labels: Tensor, trained: Tensor) -> Calibration:

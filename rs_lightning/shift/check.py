@@ -18,9 +18,11 @@ _LEAST_ROWS = 10
 _MOST_MARGINS = 64  # classes up to which each has a column of its own among the outputs
 _MOST_COLUMNS, _MOST_COUNTS = 256, 250_000
 _RELEVANCE_ROWS, _RELEVANCE_CLASSES = 4000, 32
-# What is let pass: a share of the outputs out of place, and the columns' such shares weighted by their relevance.
-_OUTPUT_TOLERANCE = 0.15
-_FEATURE_TOLERANCE = 0.04
+# The share of the outputs that may be out of place. An ensemble's differ from its members' held-out ones, so where
+# there are features to go by, only a gross change counts.
+_OUTPUT_TOLERANCE, _GROSS_CHANGE = 0.15, 0.3
+_FEATURE_TOLERANCE = 0.04  # the columns' shares that are out of place, summed with their relevance as weights
+_IGNORED = 0.05  # the relevance that a model gives to a column of noise
 _MOST_NAMED = 5
 
 
@@ -82,7 +84,9 @@ class FeatureCheck:
         return np.column_stack([absent if i is None else column.bins(table.values(i)) for column, i in pairs])
 
     def harm(self, found: np.ndarray, mix: np.ndarray) -> float:
-        return float(self.histograms.misfit(found, mix) @ self.relevance**2)
+        """Roughly, the share of the outputs that the columns' changes can have put out of place."""
+        ignored = min(_IGNORED, self.relevance.max() / 3)  # among very many columns, none has much
+        return float(self.histograms.misfit(found, mix) @ (self.relevance - ignored).clip(min=0))
 
     def moved(self, found: np.ndarray, mix: np.ndarray) -> list[str]:
         """A sentence on each column that fits no mix at all. At a wrong mix, innocent columns would be named too."""
@@ -156,7 +160,7 @@ class Check:
         blend = self.outputs.blends(outputs, mix, together=True)[0]
         misplaced = self.outputs.misfit(outputs, blend).max()
         found = []
-        if misplaced > _OUTPUT_TOLERANCE:
+        if misplaced > (_OUTPUT_TOLERANCE if features is None else _GROSS_CHANGE):
             found.append(f"The model's outputs fit no mix of the classes: {misplaced:.0%} of them are out of place.")
         if features is None or self.features is None:
             return found

@@ -104,7 +104,7 @@ class Estimator:
             reasons.insert(0, f"{count:,} of the labelled rows are of no class that the model knows: {unknown[:5]}.")
         rows = ((columns >= 0) & known[columns.clamp(min=0)]).nonzero().squeeze(1)
         targets = (known.cumsum(0) - 1)[columns[rows]]
-        chosen = rows_to_fit(torch.zeros_like(targets), len(offset))  # evenly, since the labels' mix matters here
+        chosen = rows_to_fit(torch.zeros_like(targets), len(offset))  # as of one class, which keeps the labels' mix
         steeper, bias = refit(logits[rows[chosen]], targets[chosen])
         probabilities = widen((steeper * logits + bias).softmax(1), known, 0.0)
         (prior, low, high), sizes = powered_mix(probabilities, labelled, labels, estimate.confidence)

@@ -11,6 +11,7 @@ from scipy.special import chdtrc, xlogy
 from rs_lightning.shift.columns import BINS, Column
 
 _FALSE_ALARMS = 1e-3  # over all the columns
+_BLUR = 3.0  # standard errors
 _BLEND_STEPS = 50
 
 
@@ -62,9 +63,10 @@ class Histograms:
         pooled = (found + known) / (rows + sample)
         deviance = 2 * (xlogy(found, found / rows / pooled) + xlogy(known, expected / pooled)).sum(1).clip(min=1e-12)
         freedom = ((self.counts.any(1) | (found > 0)).sum(1) - 1).clip(min=1)
-        distance = np.abs(found / rows - expected).sum(1) / 2 * np.sqrt((1 - freedom / deviance).clip(min=0))
-        unknown = mixes @ (1 / self._sizes)  # a class with few rows may well fill bins that it never did
-        return np.where(chdtrc(freedom, deviance) < _FALSE_ALARMS / len(found), (distance - unknown).clip(min=0), 0)
+        # However many new rows there are, a difference counts only beyond what the classes' histograms can resolve.
+        surplus = (found / rows - expected - _BLUR * np.sqrt(expected / sample)).clip(min=0).sum(1)
+        distance = surplus - mixes @ (1 / self._sizes)  # a class with few rows may well fill bins that it never did
+        return np.where(chdtrc(freedom, deviance) < _FALSE_ALARMS / len(found), distance.clip(min=0), 0)
 
     def state(self) -> dict[str, Any]:
         return {"columns": [asdict(column) for column in self.columns], "counts": self.counts.tolist()}

@@ -35,9 +35,10 @@ def train(directory, *overrides, **options):
 def start(directory, *overrides, launcher=(), **environment):
     """The command as a process. `finish` checks that nothing it started outlives it."""
     mark = uuid.uuid4().hex
+    paths = os.pathsep.join(map(str, (ROOT, ROOT / "tests")))  # this checkout, whichever is installed
     process = subprocess.Popen(
         [sys.executable, *launcher, ROOT / "scripts/train.py", *arguments(directory, *overrides)],
-        env=os.environ | {"PYTHONPATH": str(ROOT / "tests"), "TEST_MARK": mark} | environment,
+        env=os.environ | {"PYTHONPATH": paths, "TEST_MARK": mark} | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

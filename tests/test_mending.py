@@ -15,15 +15,16 @@ from rs_lightning import Classifier, Predictor
 from rs_lightning.errors import InputError
 from rs_lightning.training.checkpoints import read_checkpoint
 
-# The best epoch is neither the first nor the last.
-RECIPE = [*TROUBLED, "+backbone.dropout=0.3", "monitor=val/trained/nll", "lr=1", "scheduler=constant", "epochs=6"]
+# After three epochs the rate leaps, so the third is the best.
+RECIPE = [*TROUBLED, "+backbone.dropout=0.3", "monitor=val/trained/nll", "lr=0.02", "epochs=5", "scheduler=step"]
+RECIPE += ["scheduler.step_size=3", "scheduler.gamma=1000"]
 BEST, LAST = "checkpoints/best.ckpt", "checkpoints/last.ckpt"
 RESULT, DESCRIPTION, WEIGHTS = "result.json", "model/model.json", "model/weights.safetensors"
 
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    assert 1 < train(directory := tmp_path_factory.mktemp("whole"), *RECIPE)["tested_epoch"] < 5
+    assert train(directory := tmp_path_factory.mktemp("whole"), *RECIPE)["tested_epoch"] == 3
     return directory
 
 
@@ -103,12 +104,12 @@ def test_a_finished_run_mends_itself_without_training(harms, listed, whole, tmp_
     [({LAST: cut}, True), ({LAST: zero_a_tensor}, True), ({BEST: zero_a_tensor}, False), ({BEST: lose}, False)],
 )
 def test_a_stopped_run_goes_on_from_what_is_sound(harms, from_best, whole, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("TROUBLE", "22,0,self:SIGTERM")
+    monkeypatch.setenv("TROUBLE", "18,0,self:SIGTERM")
     with pytest.raises(SystemExit, match="143"):
         train(tmp_path, *RECIPE)
     for name, harm in harms.items():
         harm(tmp_path / name)
-    monkeypatch.setenv("TROUBLE", "21,0,raise" if from_best else "")
+    monkeypatch.setenv("TROUBLE", "9,0,raise" if from_best else "")
     train(tmp_path, *RECIPE)
     assert ("trains from the start" in capsys.readouterr().err) != from_best
     assert_same(tmp_path, whole)

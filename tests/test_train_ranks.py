@@ -90,6 +90,6 @@ def test_a_signal_to_one_of_sruns_tasks_stops_all(tmp_path):
     shared = {f"SLURM_{key}": value for key, value in shared.items()} | {"MASTER_PORT": free_port()}
     # `troubles` asks RANK which rank it is in.
     own = [{"SLURM_PROCID": n, "SLURM_LOCALID": n, "RANK": n, "TROUBLE": "2,1,parent:SIGTERM"} for n in "01"]
-    tasks = [start(tmp_path, *RECIPE, *TWO_RANKS, "epochs=100000", **shared, **variables) for variables in own]
+    tasks = [start(tmp_path, *RECIPE, *TWO_RANKS, "epochs=300", **shared, **variables) for variables in own]
     assert ["To resume" in finish(task, 143) for task in tasks] == [True, False]
     assert Classifier.load_from_checkpoint(tmp_path / "checkpoints/interrupted.ckpt", trust_code=True)

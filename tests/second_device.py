@@ -81,6 +81,7 @@ def _install(float64):
     # A module's weights cannot take another class through `.data`, so `to` must swap them.
     torch.__future__.set_swap_module_params_on_conversion(True)
     OnDevice.has_float64 = float64
+    torch.cuda.is_available = lambda: False  # a fork cannot use a real GPU that its parent has used
     SingleDeviceStrategy.root_device = property(lambda strategy: torch.device(DEVICE))
     CPUAccelerator.setup_device = lambda accelerator, device: None
 

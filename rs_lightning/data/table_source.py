@@ -14,7 +14,6 @@ from rs_lightning.data.source import TRAIN, Source
 from rs_lightning.data.tables.frames import as_rows
 from rs_lightning.data.tables.labelled import Files, read_labelled
 from rs_lightning.data.tables.rows import Rows, find_column
-from rs_lightning.data.tables.split_columns import PART_NAMES  # noqa
 from rs_lightning.errors import InputError
 
 Names = list[Any] | tuple[Any, ...] | str | None

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from rs_lightning.data.tables.cells import MISSING, unpadded
 
@@ -15,20 +16,28 @@ class Categories:
         # pandas reads "NA" and "None" as missing, so a way of saying so that training never saw means its usual way.
         usual = next((code for code, category in enumerate(known) if category in MISSING), UNSEEN)
         self._codes = dict.fromkeys(MISSING, usual) | {category: code for code, category in enumerate(known)}
-        self._padded = any(_PADDED.match(category) for category in known)
-        self._spellings = defaultdict(list)
-        for category in known:
-            self._spellings[unpadded(category)].append(category)
+        self._known = known
 
     def code(self, category: str) -> int:
         """By its spelling; failing that, the only one that differs by the zeros which one side has lost."""
         if category in self._codes:
             return self._codes[category]
         alike = self.alike(category)
-        if len(alike) != 1 or (self._padded and _PADDED.match(category)):
+        if len(alike) != 1 or (_PADDED.match(category) and self._padded):
             return UNSEEN
         return self._codes[alike[0]]
 
     def alike(self, category: str) -> list[str]:
         """The categories that would be this one if they were stored as numbers."""
         return self._spellings.get(unpadded(category), [])
+
+    @cached_property
+    def _padded(self) -> bool:
+        return any(_PADDED.match(category) for category in self._known)
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings = defaultdict(list)
+        for category in self._known:
+            spellings[unpadded(category)].append(category)
+        return spellings

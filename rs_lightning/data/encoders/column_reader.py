@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +24,7 @@ class ColumnReader:
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = columns
+        self._categories = {i: Categories(c["categories"]) for i, c in enumerate(columns) if "categories" in c}
         self._warned: set[str] = set()
         self._low, self._high = np.array([_training_range(column) for column in columns]).T
 
@@ -45,36 +45,40 @@ class ColumnReader:
                 self._check_range(rows, index, values[:, index])
         return values
 
-    @cached_property
-    def _categories(self) -> list[Categories | None]:
-        return [Categories(column["categories"]) if "categories" in column else None for column in self._columns]
-
     def _codes(self, rows: Rows, index: int) -> np.ndarray:
         column, known = self._columns[index], self._categories[index]
-        assert known is not None
         name = column["name"]
         which, cells = rows.distinct(name)
+
+        def complaint(position: int) -> str:
+            return rows.complaint(name, int(np.argmax(which == position)))
+
         categories = [category_of(cell) for cell in cells]
         codes = [known.code(category) for category in categories]
         if rows.new and not MISSING.isdisjoint(categories):
             self._check_empty(rows, column, np.array([category in MISSING for category in categories])[which])
-        for position, (cell, category) in enumerate(zip(cells, categories, strict=True)):
-            if name not in self._warned and not isinstance(cell, str) and len(alike := known.alike(category)) > 1:
-                place = int(np.argmax(which == position))
+        for position, cell in enumerate(cells):
+            if (
+                not isinstance(cell, str)
+                and name not in self._warned
+                and len(alike := known.alike(categories[position])) > 1
+            ):
                 self._warn(
                     name,
-                    f"{rows.complaint(name, place)} is stored as a number, so it could be any of "
-                    f"the codes {alike}. Store the column as text.",
+                    f"{complaint(position)} is stored as a number, so it could be any of the codes {alike}. Store "
+                    "the column as text.",
                 )
         if column["complete"] and UNSEEN in codes and name not in self._warned:
             self._warn(
                 name,
-                f"{rows.complaint(name, int(np.argmax(which == codes.index(UNSEEN))))} is not among the training rows' "
-                "categories. Rows with such a value are judged by their other columns.",
+                f"{complaint(codes.index(UNSEEN))} is not among the training rows' categories. Rows with such a value "
+                "are judged by their other columns.",
             )
         return np.array(codes)[which]
 
     def _check_empty(self, rows: Rows, column: Column, missing: np.ndarray) -> None:
+        if column["name"] in self._warned:
+            return
         had_gaps = column.get("flag_missing") or not MISSING.isdisjoint(column.get("categories", ()))
         gaps = column.get("gaps", 0.9 if had_gaps else 0)  # Format 1 knows only whether there were any.
         if (gaps == 0 and missing.mean() > 0.5) or (missing.all() and gaps ** len(missing) < _UNLIKELY):

@@ -16,7 +16,7 @@ from rs_lightning.data.encoders.base import Encoded, Encoder
 from rs_lightning.data.encoders.column_reader import ColumnReader
 from rs_lightning.data.encoders.columns import Column, Describer, HoldsDates, Unusable
 from rs_lightning.data.encoders.dates import COUNTED_PARTS, NAMED_PARTS, describe_date
-from rs_lightning.data.inputs import CHUNK_VALUES, Chunk, FileOptions, Inputs, sliced
+from rs_lightning.data.inputs import CHUNK_VALUES, FileOptions, Inputs, sliced
 from rs_lightning.data.tables.frames import as_rows
 from rs_lightning.data.tables.inputs import table_inputs
 from rs_lightning.data.tables.layout import Layout
@@ -45,7 +45,8 @@ class TableEncoder(Encoder):
         self.numbers = len(numeric)  # the scaled input starts with these, and the rest is 0 or 1
         self._flagged = [i for i, column in enumerate(numeric) if column["flag_missing"]]
         scaling = [[c["median"], c["knee"] or 0, c["mean"], c["std"], *_bounds(c)] for c in numeric]
-        self._scaling = torch.tensor(scaling, dtype=torch.float64).T.contiguous()
+        self._scaling = torch.tensor(scaling, dtype=torch.float64).reshape(-1, 6).T[..., None].contiguous()
+        self._compresses = any(column["knee"] for column in numeric)
         sizes = [len(self.columns[i]["categories"]) for i in self._categorical]
         self._width = self.numbers + len(self._flagged) + sum(sizes)
         starts = self.numbers + len(self._flagged) + np.cumsum([0, *sizes])[:-1]
@@ -94,19 +95,21 @@ class TableEncoder(Encoder):
 
     def standardize(self, values: Tensor) -> Tensor:
         """From a number or a category's index per column, to standardised numbers, missing flags and the indices."""
-        parts = []
+        values, parts = values.T, []  # `encode` stores each column in one piece
         if self._numeric:
             median, knee, mean, std, least, most = self._scaling
-            numbers = values[:, self._numeric].double()
-            missing = ~numbers.isfinite()
-            centred = torch.where(missing, 0.0, numbers.clamp(least, most) - median)
-            compressed = centred.sign() * (centred.abs() / torch.where(knee > 0, knee, 1.0) + 1).log()
-            parts.append(((torch.where(knee > 0, compressed, centred) - mean) / std).float().clamp(-_WILDEST, _WILDEST))
+            numbers = values[self._numeric].double()
+            missing = ~(numbers.abs() < math.inf)
+            centred = (numbers.clamp(least, most) - median).masked_fill(missing, 0.0)
+            if self._compresses:
+                compressed = centred.sign() * (centred.abs() / torch.where(knee > 0, knee, 1.0) + 1).log()
+                centred = torch.where(knee > 0, compressed, centred)
+            parts.append(((centred - mean) / std).float().clamp(-_WILDEST, _WILDEST))
             if self._flagged:
-                parts.append(missing[:, self._flagged].float())
+                parts.append(missing[self._flagged].float())
         if self._categorical:
-            parts.append(values[:, self._categorical].float())
-        return torch.cat(parts, dim=1)
+            parts.append(values[self._categorical].float())
+        return torch.cat(parts).T.contiguous()
 
     def scale(self, batch: Tensor) -> Tensor:
         """One-hot columns are made a batch at a time, since they can be a hundred times the table's size."""
@@ -136,8 +139,7 @@ class TableEncoder(Encoder):
         return isinstance(raw, Rows)
 
     def read_values(self, x: Any) -> Inputs:
-        rows = as_rows(x, self.names, self._layout)
-        return Inputs(iter([Chunk(rows)]), 1) if len(rows) == 1 else sliced(rows, self._chunk_size())
+        return sliced(as_rows(x, self.names, self._layout), self._chunk_size())
 
     def read_file(self, path: Path, options: FileOptions) -> Inputs:
         return table_inputs(path, self.names, options, trained=self._layout)

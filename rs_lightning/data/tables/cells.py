@@ -33,6 +33,7 @@ _WRITTEN = {".": _written_number(".", ","), ",": _written_number(",", ".")}
 _PLAIN = {mark: rf"^-?[0-9]+([{mark}][0-9]+)?([eE][+-]?[0-9]+)?$" for mark in ".,"} | {"": r"^-?[0-9]+$"}
 _GAPS = pa.array(["", "NA"])
 _NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "boolean")
+_PADDING = re.compile(r"^0+(?=\d+(\.\d+)?$)| 00:00:00$")
 _PADDED_DECIMAL = re.compile(r"(\d+\.\d*[1-9])0+")
 
 
@@ -92,8 +93,8 @@ def distinct(cells: Cells) -> tuple[np.ndarray, list[Any]]:
         cells = cells.cast(cells.type.value_type)
     if pa.types.is_null(cells.type):
         return np.zeros(len(cells), np.intp), [None]
-    coded = pa.chunked_array(cells if isinstance(cells, pa.ChunkedArray) else [cells]).dictionary_encode("encode")
-    coded = coded.combine_chunks()
+    coded = cells.dictionary_encode("encode")
+    coded = coded.combine_chunks() if isinstance(coded, pa.ChunkedArray) else coded
     if pa.types.is_floating(cells.type):  # NumPy's float32 prints as 0.1, and Python's copy of it does not.
         return coded.indices.to_numpy(), list(coded.dictionary.to_numpy(zero_copy_only=False))
     return coded.indices.to_numpy(), coded.dictionary.to_pylist()
@@ -104,6 +105,9 @@ def parse_numbers(cells: Cells, marks: str) -> tuple[np.ndarray, np.ndarray]:
 
     `marks` are the decimal marks to allow. With both, "1,234" is unreadable because it could be either of two numbers.
     """
+    if isinstance(cells, np.ndarray) and len(cells) == 1:  # a served row
+        number = number_of(cells[0], marks)
+        return np.array([_finite(number)]), np.array([number is None])
     values, unread = _converted(cells, marks), np.zeros(len(cells), bool)
     if len(rest := np.flatnonzero(~np.isfinite(values))):
         try:
@@ -112,7 +116,7 @@ def parse_numbers(cells: Cells, marks: str) -> tuple[np.ndarray, np.ndarray]:
             codes, others = np.arange(len(rest)), list(cells.take(rest))
         numbers = [number_of(cell, marks) for cell in others]
         unread[rest] = np.array([number is None for number in numbers])[codes]
-        values[rest] = np.array([math.nan if n is None or math.isinf(n) else n for n in numbers])[codes]
+        values[rest] = np.array([_finite(number) for number in numbers])[codes]
     return values, unread
 
 
@@ -138,10 +142,14 @@ def category_of(cell: Any) -> str:
 
 def unpadded(category: str) -> str:
     """What is left of a category once a reader has guessed its type, and turned 007 into 7."""
-    name = re.sub(r"^0+(?=\d+(\.\d+)?$)| 00:00:00$", "", name_of(category))
+    name = _PADDING.sub("", name_of(category))
     if match := _PADDED_DECIMAL.fullmatch(name):
         return match[1]
     return {"true": "1", "false": "0"}.get(name, name)
+
+
+def _finite(number: float | None) -> float:
+    return math.nan if number is None or math.isinf(number) else number
 
 
 def _converted(cells: Cells, marks: str) -> np.ndarray:

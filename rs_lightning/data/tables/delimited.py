@@ -109,11 +109,12 @@ class Delimited(Grid):
 
     def _plain(self, text: str) -> pa.Table | None:
         """The block, if each line is a full row of data on which Arrow and the csv module agree."""
-        end = rf"{self.delimiter}\r\n"
-        cell = rf'"([^"\r\n]|"")*"|[^ "{end}][^{end}]*' if self._quoted else rf"[^ {end}][^{end}]*"
         content = text.encode()
-        regular = pc.match_substring_regex(pa.array([content]), rf"^(({cell})?([{end}]|$))*$")
-        if len(text) > LONGEST_CELL or "\ufeff" in text or not regular[0].as_py():
+        if (
+            len(text) > LONGEST_CELL
+            or "\ufeff" in text
+            or (('"' in text or " " in text) and not self._regular(content))
+        ):
             return None
         names = [str(position) for position in range(self._stored_width)]
         try:
@@ -129,6 +130,12 @@ class Delimited(Grid):
             return None
         beyond = any(pc.any(pc.not_equal(cells, "")).as_py() for cells in table.columns[len(self.header) :])
         return None if beyond or _has_row(table, [""] * len(names)) or _has_row(table, self._header_row) else table
+
+    def _regular(self, content: bytes) -> bool:
+        """Whether no cell starts with a space, and every quoted one is well formed and stays on its line."""
+        end = rf"{self.delimiter}\r\n"
+        cell = rf'"([^"\r\n]|"")*"|[^ "{end}][^{end}]*' if self._quoted else rf"[^ {end}][^{end}]*"
+        return pc.match_substring_regex(pa.array([content]), rf"^(({cell})?([{end}]|$))*$")[0].as_py()
 
     def _records(self, lines: Iterable[str], line: int, until: int) -> Iterator[tuple[int, list[str], list[str]]]:
         """Each record that starts by line `until`: its first line's number, its cells and its lines."""

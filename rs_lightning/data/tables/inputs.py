@@ -9,7 +9,6 @@ from rs_lightning.data.array_files import ARRAY_SUFFIXES
 from rs_lightning.data.image_files import SUFFIXES
 from rs_lightning.data.inputs import Chunk, FileOptions, Inputs
 from rs_lightning.data.tables.files import Table
-from rs_lightning.data.tables.frames import as_rows  # noqa: F401
 from rs_lightning.data.tables.layout import Layout
 from rs_lightning.errors import InputError
 

@@ -169,7 +169,9 @@ def joined(blocks: Sequence[Cells]) -> Cells:
 
 
 def _may_hold_text(cells: Cells) -> bool:
-    return cells.dtype == object if isinstance(cells, np.ndarray) else not pa.types.is_primitive(cells.type)
+    if isinstance(cells, np.ndarray):
+        return cells.dtype == object and any(isinstance(cell, str) for cell in cells)
+    return not pa.types.is_primitive(cells.type)
 
 
 def _text(cell: Any) -> str:

@@ -34,6 +34,7 @@ def read_units(tables: Sequence[Rows], name: str) -> np.ndarray:
     index, found = {"": -1}, []
     for rows in tables:
         if rows is not tables[0] and not match_column(name, rows.layout.names):
+            warnings.warn(f"{rows.origin} has no column {name!r}, so overlap with training is unchecked.", stacklevel=2)
             found.append(np.full(len(rows), -1))
             continue
         codes, categories = rows.categories(name)

@@ -20,7 +20,7 @@ _MOST_COLUMNS, _MOST_COUNTS = 256, 250_000
 _RELEVANCE_ROWS, _RELEVANCE_CLASSES = 4000, 32
 # The share of the outputs that may be out of place. An ensemble's differ from its members' held-out ones, so where
 # there are features to go by, only a gross change counts.
-_OUTPUT_TOLERANCE, _GROSS_CHANGE = 0.15, 0.3
+_OUTPUT_TOLERANCE, _GROSS_CHANGE = 0.1, 0.3
 _FEATURE_TOLERANCE = 0.04  # the columns' shares that are out of place, summed with their relevance as weights
 _IGNORED = 0.05  # the relevance that a model gives to a column of noise
 _MOST_NAMED = 5
@@ -82,6 +82,9 @@ class FeatureCheck:
         absent = np.full(table.rows, EMPTY, dtype=np.uint8)
         pairs = zip(columns, positions, strict=True)
         return np.column_stack([absent if i is None else column.bins(table.values(i)) for column, i in pairs])
+
+    def tally(self, features: Any, rows: int) -> np.ndarray:
+        return features.counts if isinstance(features, Tally) else tally(self.bins(read_features(features, rows)))
 
     def harm(self, found: np.ndarray, mix: np.ndarray) -> float:
         """Roughly, the share of the outputs that the columns' changes can have put out of place."""
@@ -147,13 +150,6 @@ class Check:
             logits = calibration.log_likelihood(scores) + calibration.counts.log().to(scores)
             return logits.softmax(1).sum(0, keepdim=True).cpu().numpy()
         return tally(_bins(self.outputs.columns, _margins(scores)))
-
-    def feature_tally(self, features: Any, rows: int) -> np.ndarray:
-        if isinstance(features, Tally):
-            return features.counts
-        if self.features is None:
-            raise InputError("This LabelShift was fitted without features. Fit it with features=, or leave them out.")
-        return tally(self.features.bins(read_features(features, rows)))
 
     def reasons(self, outputs: np.ndarray, features: np.ndarray | None, mix: np.ndarray) -> list[str]:
         """Why rows with these tallies are no blend of the classes, if they are not. `mix` is a first guess."""

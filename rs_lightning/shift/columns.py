@@ -103,15 +103,20 @@ class Column:
 
     def change(self, found: np.ndarray, expected: np.ndarray) -> str:
         """How the bins' shares differ from those expected, in words that follow the column's name."""
-        places = {EMPTY: "is empty"}
+        places = {"is empty": [EMPTY]}
         if self.edges is None:
-            places[_OTHER] = "holds a new or rare value"
+            places["holds a new or rare value"] = [_OTHER]
         elif self.edges:
-            places |= {0: "lies far below its usual range", len(self.edges): "lies far above its usual range"}
+            top, tail = len(self.edges), len(self.edges) > len(_QUANTILES)  # whether the next bins hold 2% only
+            places["lies below its usual range"] = [0, 1] if tail else [0]
+            places["lies above its usual range"] = [top - 1, top] if tail else [top]
         moved = np.abs(found - expected).sum() / 2
-        place = max(places, key=lambda place: found[place] - expected[place])
-        if found[place] - expected[place] > moved / 2:
-            return f"{places[place]} in {found[place]:.0%} of the rows, where {expected[place]:.0%} would be usual"
+        for words, bins in places.items():
+            share, usual = found[bins].sum(), expected[bins].sum()
+            if share - usual > moved / 2:
+                return f"{words} in {share:.0%} of the rows, where {usual:.0%} would be usual"
+        if found.max() > 0.98 and moved > 0.5:  # a model that never saw gaps fills them with one value
+            return "is empty, or has lost its spread"
         return f"has moved: {moved:.0%} of its values are out of place"
 
 

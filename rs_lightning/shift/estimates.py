@@ -1,6 +1,7 @@
 """From new rows' scores to a `ShiftEstimate`: the mix, its check, and what labels add."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,12 @@ from rs_lightning.shift.outputs import UNKNOWN, UNLABELLED, partial_label_column
 from rs_lightning.shift.verdict import ShiftEstimate
 from rs_lightning.solver.estimate import estimate_prior
 
-_NOT_RANDOM = "The labelled rows are no random sample: the model's outputs on them differ from those on the rest."
+_NOT_RANDOM = (
+    "The labels are not used for the estimate, since they are no random sample: the model's outputs on their rows "
+    "differ from those on the rest. Label rows that are chosen at random."
+)
+_CONTRADICTED = "The labels contradict the mix that the model's outputs point to."
+_CONTRADICTION = 0.99  # the level of the labels' intervals that must miss the others, over all classes
 
 
 def widen(values: Tensor, known: Tensor, fill: float) -> Tensor:
@@ -45,16 +51,23 @@ class Estimator:
         reasons = self.reasons(tallies, estimate.prior[estimate.trained > 0])
         checked = "features" if "features" in tallies else "outputs" if tallies else "nothing"
         estimate = replace(estimate, reasons=reasons, checked=checked)
-        if columns is None or (columns == UNLABELLED).all():
-            return _distrusted(estimate) if reasons else estimate
-        return self._with_labels(estimate, scores.cpu(), columns, unknown)
+        if columns is not None and (columns != UNLABELLED).any():
+            if look_random(scores.cpu().softmax(1), columns != UNLABELLED):
+                return self._with_labels(estimate, scores.cpu(), columns, unknown)
+            warnings.warn(_NOT_RANDOM, stacklevel=3)
+        return _distrusted(estimate) if reasons else estimate
 
     def tallies(self, scores: Tensor, features: Any) -> dict[str, np.ndarray]:
         """What the check needs of these rows. Tallies of several batches add up."""
         if self.check is None:
             return {}
         found = {"outputs": self.check.output_tally(scores, self.calibration)}
-        return found if features is None else found | {"features": self.check.feature_tally(features, len(scores))}
+        if features is None:
+            return found
+        if self.check.features is None:
+            warnings.warn("Only the outputs are checked, since fit was given no features.", stacklevel=4)
+            return found
+        return found | {"features": self.check.features.tally(features, len(scores))}
 
     def reasons(self, tallies: Mapping[str, np.ndarray], mix: np.ndarray) -> list[str]:
         return self.check.reasons(tallies["outputs"], tallies.get("features"), mix) if self.check else []
@@ -90,24 +103,24 @@ class Estimator:
 
     def _with_labels(self, estimate: ShiftEstimate, scores: Tensor, columns: Tensor, unknown: list) -> ShiftEstimate:
         known, labelled, reasons = self.trained > 0, columns != UNLABELLED, list(estimate.reasons)
-        # The best logits without labels, which these then correct.
-        slope, offset = 1.0, self.trained[known].log()
-        if not (reasons or estimate.unchanged):
-            slope, offset = self.calibration.slope, self.calibration.bias + torch.tensor(estimate.applied)[known].log()
-            offset = offset.clamp(min=-30)
-        logits = slope * scores + offset
-        if not look_random(logits.softmax(1), labelled):
-            return _distrusted(replace(estimate, reasons=[_NOT_RANDOM, *reasons]))
         labels = columns[labelled]
         if unknown:
             count = int((labels == UNKNOWN).sum())
             reasons.insert(0, f"{count:,} of the labelled rows are of no class that the model knows: {unknown[:5]}.")
-        rows = ((columns >= 0) & known[columns.clamp(min=0)]).nonzero().squeeze(1)
-        targets = (known.cumsum(0) - 1)[columns[rows]]
-        chosen = rows_to_fit(torch.zeros_like(targets), len(offset))  # as of one class, which keeps the labels' mix
-        steeper, bias = refit(logits[rows[chosen]], targets[chosen])
-        probabilities = widen((steeper * logits + bias).softmax(1), known, 0.0)
+        # The best logits without labels, which these then correct.
+        slope, offset = 1.0, self.trained[known].log()
+        if not (reasons or estimate.unchanged):
+            slope = self.calibration.slope
+            offset = self.calibration.bias + torch.tensor(estimate.applied)[known].clamp(min=1e-9).log()
+        logits = slope * scores + offset
+        probabilities = widen(logits.softmax(1), known, 0.0)
+        if not reasons:
+            (_, low, high), _ = powered_mix(probabilities, labelled, labels, 1 - (1 - _CONTRADICTION) / len(known))
+            reasons += [_CONTRADICTED] * bool(((low > estimate.high) | (high < estimate.low)).any())
         (prior, low, high), sizes = powered_mix(probabilities, labelled, labels, estimate.confidence)
+        rows = ((columns >= 0) & known[columns.clamp(min=0)]).nonzero().squeeze(1)
+        rows = rows[rows_to_fit(torch.zeros_like(rows), len(offset))]  # as of one class, which keeps the labels' mix
+        steeper, bias = refit(logits[rows], (known.cumsum(0) - 1)[columns[rows]], drifted=bool(reasons))
         p_value = _p_value(prior, sizes, estimate.trained)
         return replace(
             estimate,
@@ -116,7 +129,7 @@ class Estimator:
             high=high,
             shifted=p_value < 1 - estimate.confidence,
             p_value=p_value,
-            applied=probabilities.mean(0).numpy(),
+            applied=widen((steeper * logits + bias).softmax(1).mean(0), known, 0.0).numpy(),
             unchanged=False,
             identifiable=True,
             reasons=reasons,

@@ -126,7 +126,7 @@ class LabelShift:
 
     def log_likelihood(self, outputs: Any) -> Any:
         """Calibrated (N, K) log-likelihoods, as `estimate_prior` takes them."""
-        return like_outputs(self._widen(self._calibration.log_likelihood(self._read(outputs)), -math.inf), outputs)
+        return like_outputs(self._widen(self._calibration.log_likelihood(self.read(outputs)), -math.inf), outputs)
 
     def estimate(
         self, outputs: Any, *, confidence: float = 0.95, features: Any = None, labels: Any = None
@@ -141,10 +141,10 @@ class LabelShift:
         """
         if not 0 < confidence < 1:
             raise InputError(f"confidence must lie between 0 and 1, such as 0.95, not {confidence!r}.")
-        scores = self._read(outputs)
+        scores = self.read(outputs)
         if len(scores) == 0:
             raise InputError("There are no rows to estimate a mix from.")
-        return self._estimator.estimate(scores, confidence, features, labels)
+        return self.estimator.estimate(scores, confidence, features, labels)
 
     def adapt(
         self, outputs: Any, *, prior: Any = "estimate", features: Any = None, labels: Any = None, adapt: str = "auto"
@@ -162,7 +162,7 @@ class LabelShift:
             labels: As for `estimate`. The biases are refitted on them.
             adapt: "always" adapts even to an estimate that is not trusted.
         """
-        scores = self._read(outputs)
+        scores = self.read(outputs)
         slope, offset = self.correction(self._prior(outputs, prior, features, labels, adapt))
         return like_outputs(self._widen(scores.mul_(slope).add_(offset.to(scores)).softmax(1), 0.0), outputs)
 
@@ -233,7 +233,7 @@ class LabelShift:
         return decider, decider(adapted, log_probabilities(values, self._logits))
 
     @property
-    def _estimator(self) -> Estimator:
+    def estimator(self) -> Estimator:
         check = self._check or Check.from_calibration(self._calibration, self._trained[self._trained > 0])
         return Estimator(self.classes, self._trained, self._trained_is_counted, self._calibration, check)
 
@@ -269,7 +269,8 @@ class LabelShift:
             raise InputError(f"The label-shift state is damaged ({error!r}). Restore it, or fit again.") from error
         return self
 
-    def _read(self, outputs: Any) -> Tensor:
+    def read(self, outputs: Any) -> Tensor:
+        """Each row's `log(probability / training share)`, for the classes that the model was trained on."""
         return self._scores(read_outputs(outputs, self._logits, len(self.classes)))
 
     def _scores(self, values: Tensor) -> Tensor:

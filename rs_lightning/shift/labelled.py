@@ -9,7 +9,8 @@ from torch import Tensor
 
 from rs_lightning.shift.calibration import Objective
 
-_SLOPE_SD, _BIAS_SD = 0.5, 1.0
+# Prior standard deviations of the slope and the biases: after drift, and where nothing speaks against the logits.
+_DRIFTED_SD, _STEADY_SD = (0.5, 1.0), (0.2, 0.4)
 _NOT_RANDOM = 1e-4  # the p-value below which the labelled rows count as chosen
 _MOST_COMPARED = 10  # classes
 
@@ -59,9 +60,9 @@ def _wilson(share: Tensor, size: Tensor, confidence: float) -> Tensor:
     return ((share + ratio / 2 + torch.stack([-half, half])) / (1 + ratio)).clamp(0, 1)
 
 
-def refit(logits: Tensor, labels: Tensor) -> tuple[float, Tensor]:
+def refit(logits: Tensor, labels: Tensor, *, drifted: bool) -> tuple[float, Tensor]:
     """The most probable slope and biases for these logits, under a prior that holds them near "no change"."""
-    classes = logits.shape[1]
-    precision = logits.new_tensor([_SLOPE_SD**-2] + [_BIAS_SD**-2] * classes)
+    classes, (slope_sd, bias_sd) = logits.shape[1], _DRIFTED_SD if drifted else _STEADY_SD
+    precision = logits.new_tensor([slope_sd**-2] + [bias_sd**-2] * classes)
     parameters = Objective(logits, labels, logits.new_zeros(classes), precision, torch.zeros_like(precision)).solve()[0]
     return float(parameters[0]), parameters[1:]

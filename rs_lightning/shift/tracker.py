@@ -78,19 +78,24 @@ class PriorTracker:
         While the mix is not `trusted`, the model's own probabilities are returned, unless `adapt="always"`.
         """
         check_adapt(adapt)
-        scores, estimator = self.shift._read(outputs), self.shift._estimator
+        scores, estimator = self.shift.read(outputs), self.shift.estimator
         if len(scores):
             tallies = estimator.tallies(scores, features)
             self._absorb(estimator.calibration.log_likelihood(scores).softmax(1))
             fading = math.exp(-len(scores) / _CHECK_HORIZON)
             self._recent = {name: fading * self._recent.get(name, 0.0) + found for name, found in tallies.items()}
-            was_trusted, self.reasons = self.trusted, estimator.reasons(self._recent, self.prior[self._known.numpy()])
+            was_trusted = self.trusted
+            self._review()
             if was_trusted and not self.trusted:
                 warnings.warn(f"The tracked mix is not trusted. {' '.join(self.reasons)}", stacklevel=2)
         if self.trusted or adapt == "always":
             return self.shift.adapt(outputs, prior=self.prior)
         own = scores.add_(estimator.trained[self._known].log().to(scores)).softmax(1)
         return like_outputs(widen(own, self._known, 0.0), outputs)
+
+    def _review(self) -> None:
+        mix = self.prior[self._known.numpy()]
+        self.reasons = self.shift.estimator.reasons(self._recent, mix) if self._recent else []
 
     def _absorb(self, likelihood: torch.Tensor) -> None:
         rows = len(likelihood)
@@ -119,7 +124,6 @@ class PriorTracker:
             "counts": self._counts.tolist(),
             "weights": self._weights.tolist(),
             "recent": {name: found.tolist() for name, found in self._recent.items()},
-            "reasons": list(self.reasons),
         }
 
     @classmethod
@@ -132,7 +136,7 @@ class PriorTracker:
                 raise ValueError("its sizes disagree")
             self.rows, self._counts, self._weights = int(state["rows"]), counts, weights
             self._recent = {name: np.array(found, dtype=float) for name, found in dict(state.get("recent", {})).items()}
-            self.reasons = list(state.get("reasons", []))
+            self._review()
         except InputError:
             raise
         except (KeyError, TypeError, ValueError) as error:

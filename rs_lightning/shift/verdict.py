@@ -11,7 +11,9 @@ from rs_lightning.errors import InputError
 from rs_lightning.terminal import printable
 
 _MOST_LINES = 60
-_NO_SHIFT = 0.1  # "no shift" needs every interval to lie this close to the training share
+# "No shift" needs the intervals to rule out that a share has doubled, or moved by the second of these. A move by
+# less than the first is always let pass.
+_SMALL_MOVE, _LARGE_MOVE = 0.005, 0.1
 REMEDY = "For a mix that holds under any drift, label 50 or so rows, chosen at random: --label COLUMN, or labels=."
 _UNCHECKED = {
     "nothing": "Unchecked: this assumes that only the mix has changed. Train or fit again, with validation rows, to "
@@ -78,8 +80,8 @@ class ShiftEstimate:
             return "not trusted"
         if self.shifted:
             return "shift"
-        room = np.maximum(self.high - self.trained, self.trained - self.low).max()
-        return "no shift" if room <= _NO_SHIFT else "cannot tell"
+        room = np.maximum(self.high - self.trained, self.trained - self.low)
+        return "no shift" if (room <= self.trained.clip(_SMALL_MOVE, _LARGE_MOVE)).all() else "cannot tell"
 
     @property
     def caveat(self) -> str:

@@ -9,7 +9,7 @@ from commanding import TROUBLED, train
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-QUICK = ["data=table", "data.label=outcome", "epochs=2", "plots=false"]
+QUICK = ["data=table", "data.label=outcome", "backbone=mlp", "epochs=2", "plots=false"]
 
 
 def table(path, seed, classes=("no", "yes"), centre=0.0):

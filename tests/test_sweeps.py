@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -101,3 +102,14 @@ def test_launchers(launcher, tmp_path):
     output = finish(start(tmp_path, "-m", *launcher, "head=softmax", "C=1,-1,4"), status=1)
     assert "2 of 3 jobs finished" in output
     assert len(runs(tmp_path)) == 1
+
+
+def test_submitit_requeues_a_preempted_job_and_a_lost_one_is_named(tmp_path):
+    whole = train(tmp_path / "whole", *TROUBLED)
+    swept = ["-m", "hydra/launcher=submitit_local", *TROUBLED, "+backbone.broken=false,killed"]
+    output = finish(start(tmp_path / "sweep", *swept, TROUBLE="10,0,self:SIGUSR2"), status=1)
+    (run,) = runs(tmp_path / "sweep")
+    assert result(run)["test"] == whole["test"]
+    assert "Resuming" in "".join(path.read_text() for path in tmp_path.glob("sweep/.submitit/*/*.out"))
+    assert re.search(r"(?s)The launcher lost a job.*1 failed:.*broken=killed.*hydra.sweep.dir=", output)
+    assert "Traceback" not in output

@@ -18,6 +18,8 @@ class Net(torch.nn.Sequential):
     def forward(self, x):
         self.steps += self.training
         rank = os.environ.get("RANK", "0")
+        if self.broken == "killed" and self.training:
+            os.kill(os.getpid(), signal.SIGKILL)
         if self.broken and self.steps == 2 and rank != "0":
             raise ZeroDivisionError("planted fault")
         *when, action = os.environ.get("TROUBLE", "").split(",")

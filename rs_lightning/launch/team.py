@@ -16,7 +16,7 @@ _teams: list[list[Peers]] = []  # for each open `teamwork`, the peers once they 
 
 
 class _Dismissed(BaseException):
-    """Takes a follower out of Hydra's sweep, whose jobs it has done already."""
+    """Takes a command out of Hydra's sweep, which a failure would not end. Holds the error to exit with, if any."""
 
 
 @contextmanager
@@ -28,9 +28,11 @@ def teamwork() -> Iterator[None]:
     _teams.append(met := [])
     status = 1
     try:
-        with suppress(_Dismissed):
-            yield
+        yield
         status = 0
+    except _Dismissed as dismissed:
+        if dismissed.args:
+            sys.exit(*dismissed.args)
     except SystemExit as stop:
         status = 1 if isinstance(stop.code, str) else stop.code or 0
         for peers in met:
@@ -53,21 +55,21 @@ def join(trainer: Mapping[str, Any]) -> Peers | None:
         return None
     refuse_windows()
     (met,) = _teams
-    if not met:
-        met.append(Peers(index, count))
-    return met[0] if index == 0 else _follow(met[0])
+    try:
+        if not met:
+            met.append(Peers(index, count))
+        return met[0] if index == 0 else _follow(met[0])
+    except RankFailure as error:
+        raise _Dismissed(str(error)) from error
 
 
 def _follow(peers: Peers) -> NoReturn:
-    try:
-        while "job" in (message := peers.hear()):
-            job = Job(**message["job"] | {"directory": Path(message["job"]["directory"])})
-            with suppress(RankFailure):  # the leader shows it
-                supervise(job, peers, message["port"])
-    except RankFailure as error:
-        sys.exit(str(error))
+    while "job" in (message := peers.hear()):
+        job = Job(**message["job"] | {"directory": Path(message["job"]["directory"])})
+        with suppress(RankFailure):  # the leader shows it
+            supervise(job, peers, message["port"])
     if message["status"] > 128:
         raise Interrupted(message["status"] - 128)
     if message["status"]:
-        sys.exit("Error: The command failed. Its first rank's output says why.")
+        raise _Dismissed("Error: The command failed. Its first rank's output says why.")
     raise _Dismissed

@@ -76,7 +76,7 @@ class HuggingFace(Transfer):
             raise InputError(f"{self._model} has no tokenizer that fits it. Save the tokenizer beside the model.")
         positions = self.architecture["config"].get("max_position_embeddings") or self._max_length
         length = min(self._max_length, tokenizer.model_max_length, positions)
-        return TextEncoder(raw.column, length, saved, prefix=self._prefix or "")
+        return TextEncoder(raw.column, length, saved, prefix=self._prefix or "", layout=raw.layout)
 
 
 class _TextFeatures(nn.Module):

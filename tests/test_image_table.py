@@ -44,6 +44,12 @@ def test_paths_as_public_sets_write_them(tmp_path, scans):
         assert read_image_table(path, "kind", image="file", root=root).raw.paths == expected
 
 
+def test_an_accent_may_be_stored_in_either_way(tmp_path, scans):
+    (tmp_path / "scans").rename(tmp_path / "clich\u00e9s")
+    path = written(scans.assign(file="cliche\u0301s" + scans.file.str[5:]), tmp_path / "list.csv")
+    assert read_image_table(path, "kind", image="file").raw.paths[0].samefile(tmp_path / "clich\u00e9s/000.tif")
+
+
 def test_a_test_table_has_paths_from_its_own_folder(tmp_path, scans):
     test = written(scans[50:].assign(file=scans.file.str[6:]), tmp_path / "scans/test.csv")
     source = read_image_table(written(scans[:50], tmp_path / "list.csv"), "kind", image="file", test_path=test)

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from unicodedata import normalize
 
 from rs_lightning.data.image_files import SUFFIXES
 from rs_lightning.data.tables.rows import Rows
@@ -17,7 +18,8 @@ def listed_images(rows: Rows, column: str, root: str | None) -> list[Path]:
     files = []
     for position, text in enumerate(rows.texts(column)):
         name = text.strip().replace("\\", "/")
-        found = next(filter(os.path.isfile, (f"{folder / name}{ending}" for ending in _ENDINGS)), None)
+        spellings = dict.fromkeys([name, normalize("NFC", name), normalize("NFD", name)])  # macOS splits accents off
+        found = next(filter(os.path.isfile, (f"{folder / s}{end}" for end in _ENDINGS for s in spellings)), None)
         if not name or found is None:
             raise InputError(
                 f"{rows.complaint(column, position)} is no file in {folder.absolute()}. Mend the cell, or name the "

@@ -23,6 +23,8 @@ def recorded_features(backbone: nn.Module) -> Iterator[list[Tensor]]:
     seen: list[Tensor] = []
 
     def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if inputs[0].ndim == 3:  # a row for each token, so their number would vary
+            return
         features = inputs[0].reshape(len(inputs[0]), -1)
         seen[:] = [features[:, :: math.ceil(features.shape[1] / _MOST_FEATURES)].cpu().float()]
 

@@ -24,6 +24,8 @@ from rs_lightning.prediction.streaming import Stream, spooled
 from rs_lightning.score_tables import print_scores
 from rs_lightning.vocabulary import NAMED_PRIORS
 
+_RANKING = ("average_precision", "roc_auc")
+
 
 def predict(arguments: Namespace) -> None:
     model = SavedModel.load(arguments.run_dir, trust_code=arguments.trust_code)
@@ -111,6 +113,9 @@ class _Answers:
         found = {prior: scores(model, inference.rule(prior)(logits), labels.numpy()) for prior in named}
         if not plain:
             found["decided"] = scores(model, adapted, labels.numpy(), predicted)
+        if stream.samples:  # each fold has its own offsets, so the rows' probabilities give no one ranking
+            found["decided"] = {name: value for name, value in found["decided"].items() if name not in _RANKING}
+            found["decided"] |= {"pr_auc": None, "macro_roc_auc": None}
         print_scores(model.classes, found, model.train_counts, title="labelled rows", rows="rows")
         if self._empty or self._strange:
             strange = f", and {self._strange:,} whose label is no class of this model" * bool(self._strange)

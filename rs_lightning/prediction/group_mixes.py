@@ -67,7 +67,7 @@ def plot_mixes(column: str, estimates: Mapping[str, ShiftEstimate], path: Path) 
                 panel.errorbar(at, share[at], reach, fmt="o", markersize=4, color=colour, label=verdict)
         for index, at in enumerate((verdicts == "not trusted").nonzero()[0]):
             panel.axvspan(at - 0.5, at + 0.5, color="0.9", linewidth=0, label=None if index else "not trusted")
-        panel.set(ylabel=plot_label(found[0].classes[k]), xlim=(-0.5, len(values) - 0.5))
+        panel.set(ylabel=f"class {plot_label(found[0].classes[k])}", xlim=(-0.5, len(values) - 0.5))
         panel.set_ylim(0, min(1.02, 1.1 * panel.get_ylim()[1]))
         panel.yaxis.set_major_formatter(PercentFormatter(1))
     ticks = range(0, len(values), -(-len(values) // _MOST_TICKS))

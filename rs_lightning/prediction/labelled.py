@@ -54,13 +54,15 @@ def cross_fitted(inference: Inference, sample: Sample, adapt: str) -> Tensor:
     """The logits of the rows labelled with a class, each adapted by an estimate that has not seen its label."""
     labels = np.array(sample.labels, dtype=object)
     logits = sample.logits[: len(labels)]
-    folds = np.random.default_rng(0).permutation(len(labels)) % FOLDS
+    codes = known_labels(labels, inference.model.classes)
+    # Dealt class by class: a fold that took much of one class would be adapted to too little of it.
+    folds = np.lexsort((np.random.default_rng(0).random(len(codes)), codes)).argsort() % FOLDS
     adapted = torch.empty_like(logits)
     for fold in np.unique(folds):
         rows = folds == fold
         blind = estimate(inference, sample, labels=np.where(rows, np.array(None), labels).tolist())
         adapted[rows] = inference.rule(blind, adapt)(logits[rows])
-    return adapted[known_labels(labels, inference.model.classes) >= 0]
+    return adapted[codes >= 0]
 
 
 def _flat(labels: Any) -> np.ndarray:

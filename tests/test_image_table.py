@@ -86,7 +86,7 @@ def test_a_run_and_its_predictions(tmp_path, scans, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert_reproduces(result, Predictor.load(run), tested, tested.kind)
     new = written(tested, run / "new.csv")
-    flags = ["--root", str(tmp_path), "--keep", "patient", "--prior", "uniform"]
+    flags = ["--root", str(tmp_path), "--keep", "patient", "--label", "kind", "--prior", "uniform"]
     predict([str(run), str(new), *flags, "--output", str(output)])
     found = pd.read_csv(output)
     assert found[["file", "patient", "prediction"]].to_numpy().tolist() == tested.to_numpy().tolist()

@@ -95,7 +95,7 @@ def test_a_repeating_identifier_is_named(tmp_path, name, cells):
 
 def test_other_columns_are_no_identifiers(tmp_path):
     columns = {"id": np.arange(600), "customer_age": UNITS, "paid": UNITS, "region_id": UNITS % 6}
-    mostly_blank = {"user_id": [str(n) if n < 100 else "" for n in range(600)]}
+    mostly_blank = {"user_id": [str(n) if n < 100 else ["", "N/A"][n % 2] for n in range(600)]}
     assert said(table(tmp_path, columns | mostly_blank))[1] == ""
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rs_lightning.data.encoders.base import Encoded, Encoder
 from rs_lightning.data.source import TRAIN, Data, Source
+from rs_lightning.data.tables.cells import MISSING
 
 _FEWEST_COPIES, _SMALLEST_SHARE = 3, 0.02  # of one class's different test rows
 _TIMES_CHANCE = 4
@@ -124,6 +125,6 @@ def _is_identifier(name: str, cells: pd.Series) -> bool:
 def _overlap(cells: pd.Series, train: np.ndarray, test: np.ndarray) -> int:
     """How many test rows share their value with a training row, if enough do to matter."""
     texts = cells.astype(str)
-    codes = pd.factorize(texts.mask(cells.isna() | (texts == "")))[0]
+    codes = pd.factorize(texts.mask(cells.isna() | texts.str.lower().isin(MISSING)))[0]
     count = int((np.isin(codes[test], codes[train]) & (codes[test] >= 0)).sum())
     return count if count >= _SMALLEST_OVERLAP * len(test) else 0

@@ -24,6 +24,7 @@ from rs_lightning.tensors import sent
 
 _SAMPLE = 200
 _COLUMN = "file"
+_INTERPOLATIONS = ("nearest", "nearest-exact", "bilinear", "bicubic", "box", "hamming", "lanczos")
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")  # any other file may be an image without its ending
 
 
@@ -48,6 +49,8 @@ class ImageEncoder(Encoder):
     @classmethod
     def restored(cls, state: Any, input_shape: list[int] | None) -> Self:
         encoder = cls(**state | {"levels": state.get("levels") and Levels(**state["levels"])})
+        if encoder.interpolation not in _INTERPOLATIONS or len(encoder.size) != 2 or len(encoder.resize) not in (1, 2):
+            raise TypeError("the images' preprocessing is malformed")
         for side in (*encoder.size, *encoder.resize):
             check_side(side, "The model's image size")
         return encoder

@@ -15,8 +15,11 @@ def config(head="responsible", memory="auto", **settings):
     } | settings
 
 
-def write_run(directory, score=0.8, *, classes=("a", "b"), counts=None, recall=None, extra=None, **settings):
-    """A finished run. Its scores under the trained prior are half of those under the uniform one."""
+def write_run(directory, score=0.8, *, classes=("a", "b"), counts=None, recall=None, extra=None, val=None, **settings):
+    """A finished run. Its scores under the trained prior are half of those under the uniform one.
+
+    `val` is its validation scores, under both priors.
+    """
     recall = recall or [score] * len(classes)
     test = {
         prior: {
@@ -28,6 +31,7 @@ def write_run(directory, score=0.8, *, classes=("a", "b"), counts=None, recall=N
         for prior, factor in (("uniform", 1), ("trained", 0.5))
     }
     result = {"format": 1, "classes": classes, "train_counts": counts or [10] * len(classes), "test": test}
+    result["val"] = val and dict.fromkeys(test, val)
     start_run(directory, **settings)
     (directory / "result.json").write_text(json.dumps(result | {"config": config(**settings)}))
 

@@ -32,7 +32,7 @@ class ClassMetrics(Metric):
     that `cross_entropy` takes. A soft label counts as its likeliest class, except in the NLL.
 
     Average precision and ROC-AUC are exact while the logits are few, and come from a histogram of each class's
-    log-odds after that, so memory stays bounded. `confusion=False` leaves out the matrix, which has K² counts.
+    probability after that, so memory stays bounded. `confusion=False` leaves out the matrix, which has K² counts.
 
     >>> metrics = ClassMetrics(["ok", "fraud"])
     >>> metrics.update(torch.tensor([[2.0, 0.0], [1.0, 0.0], [0.0, 3.0]]), torch.tensor([0, 1, 1]))

@@ -71,12 +71,12 @@ class Scorer:
         cells, counts = (labels * self.classes + predicted)[counted].unique(return_counts=True)
         self._cells.update(dict(zip(cells.tolist(), counts.tolist(), strict=True)))
         if self._histogram is None:
-            self._ranking.add_positives(logits[counted], labels[counted])
+            self._ranking.add_positives(*samples.counted_rows())
         else:
             add_to_histogram(self._histogram, logits, labels.masked_fill(~counted, -1))
 
     def second_pass(self, samples: Samples) -> None:
-        self._ranking.add_negatives(samples.logits[samples.counted], samples.labels[samples.counted])
+        self._ranking.add_negatives(*samples.counted_rows())
 
     @cached_property
     def curves(self) -> list[Curve]:

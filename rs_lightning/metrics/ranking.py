@@ -5,7 +5,8 @@ histogram counts them in bounded memory.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,7 @@ from torch import Tensor
 
 from rs_lightning.vocabulary import rarer_class
 
-_SCORES_SORTED_AT_ONCE = 8_000_000
-_WIDEST_LOG_ODDS = 80.0  # float32 tells probabilities from 0 and 1 up to about here
-_EVEN_LOG_ODDS = 4.0  # bins are about even up to here, and widen beyond
+_SCORES_AT_ONCE = 2**16  # so that a block's intermediate values stay in the cache
 
 
 class Curve(NamedTuple):
@@ -64,65 +63,84 @@ class Ranking:
     """Exact curves from two passes over the rows, in float64 on the CPU. It keeps a few numbers for each row."""
 
     def __init__(self, classes: int) -> None:
-        self._own_scores: list[Tensor] = [torch.empty(0, dtype=torch.float64)]
-        self._labels: list[Tensor] = [torch.empty(0, dtype=torch.long)]
-        self._thresholds: list[tuple[np.ndarray, np.ndarray]] = []  # per class: its positives' scores, and how many
-        self._below: list[np.ndarray] = []  # per class: the negatives below each of those, and those not above
-        self._waiting: list[Tensor] = []
-        self._negatives = torch.zeros(classes, dtype=torch.long)
+        self._positives = [np.empty(0, complex)]
+        self._negatives = np.zeros(classes, np.int64)
 
     def add_positives(self, logits: Tensor, labels: Tensor) -> None:
         """The first pass."""
-        self._own_scores.append(log_probabilities(logits.double()).gather(1, labels[:, None])[:, 0])
-        self._labels.append(labels)
+        for scores, own in _blocks(logits, labels):
+            self._positives.append(_keys(own, scores[np.arange(len(own)), own]))
 
     def add_negatives(self, logits: Tensor, labels: Tensor) -> None:
         """The second pass, in any order."""
-        self._negatives += len(labels) - labels.bincount(minlength=len(self._negatives))
-        # NaN sorts last, which leaves a row out of its own class's negatives.
-        self._waiting.append(log_probabilities(logits.double()).scatter_(1, labels[:, None], math.nan))
-        if sum(map(torch.numel, self._waiting)) >= _SCORES_SORTED_AT_ONCE or len(self._waiting) >= 256:
-            self._count_waiting()
+        self._negatives += len(labels) - np.bincount(labels.numpy(), minlength=len(self._negatives))
+        for scores, own in _blocks(logits, labels):
+            scores[np.arange(len(own)), own] = math.nan  # which no comparison counts
+            self._thresholds.count(scores)
 
     def curves(self) -> list[Curve]:
-        self._count_waiting()
-        per_class = zip(self._thresholds, self._below, self._negatives.tolist(), strict=True)
-        return [
-            Curve(positives[::-1], (negatives - not_above)[::-1], (not_above - below)[::-1], negatives)
-            for (_, positives), (below, not_above), negatives in per_class
-        ]
+        return [self._thresholds.curve(index, negatives) for index, negatives in enumerate(self._negatives.tolist())]
 
-    def _count_waiting(self) -> None:
-        if not self._thresholds:
-            labels = torch.cat(self._labels)
-            sizes = labels.bincount(minlength=len(self._negatives)).tolist()
-            by_class = torch.cat(self._own_scores)[labels.argsort()].split(sizes)
-            self._thresholds = [np.unique(scores.numpy(), return_counts=True) for scores in by_class]
-            self._below = [np.zeros((2, len(scores)), np.int64) for scores, _ in self._thresholds]
-        if not self._waiting:
-            return
-        columns = torch.cat([block.T for block in self._waiting], 1).contiguous().numpy()
-        columns.sort()
-        self._waiting = []
-        for column, (scores, _), below in zip(columns, self._thresholds, self._below, strict=True):
-            below += column.searchsorted(scores, "left"), column.searchsorted(scores, "right")
+    @cached_property
+    def _thresholds(self) -> "_Thresholds":
+        return _Thresholds(np.concatenate(self._positives), len(self._negatives))
+
+
+class _Thresholds:
+    """Every class's distinct positive scores, in order, with the negatives that fall at and between them."""
+
+    def __init__(self, positives: np.ndarray, classes: int) -> None:
+        self.keys, self.positives = np.unique(positives, return_counts=True)
+        self.starts = self.keys.real.searchsorted(np.arange(classes + 1))
+        self.lowest, self.highest = np.full(classes, math.inf), np.full(classes, -math.inf)
+        np.fmin.at(self.lowest, self.keys.real.astype(int), self.keys.imag)
+        np.fmax.at(self.highest, self.keys.real.astype(int), self.keys.imag)
+        self.over_all = np.zeros(classes, np.int64)
+        self.up_to_next = np.zeros(len(self.keys), np.int64)  # from this threshold to just below the next
+        self.tied = np.zeros(len(self.keys), np.int64)
+
+    def count(self, scores: np.ndarray) -> None:
+        """Only a score within its class's range needs a search, and with many classes few are."""
+        over = scores > self.highest
+        self.over_all += over.sum(0)
+        cells = np.flatnonzero((scores >= self.lowest) & ~over)
+        keys = _keys(cells % scores.shape[1], scores.take(cells))
+        places = self.keys.searchsorted(keys, "right") - 1
+        np.add.at(self.up_to_next, places, 1)
+        np.add.at(self.tied, places[self.keys[places] == keys], 1)
+
+    def curve(self, index: int, negatives: int) -> Curve:
+        own = slice(*self.starts[index : index + 2])
+        positives, between, tied = (counts[own][::-1] for counts in (self.positives, self.up_to_next, self.tied))
+        return Curve(positives, self.over_all[index] + between.cumsum() - tied, tied, negatives)
+
+
+def _blocks(logits: Tensor, labels: Tensor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    rows = max(1, _SCORES_AT_ONCE // logits.shape[1])
+    for block, own in zip(logits.split(rows), labels.split(rows), strict=True):
+        yield log_probabilities(block.double()).numpy(), own.numpy()
+
+
+def _keys(classes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """NumPy orders complex numbers by the real part and then the imaginary one, so one search serves all classes."""
+    keys = classes.astype(complex)
+    keys.imag = scores
+    return keys
 
 
 def empty_histogram(classes: int) -> Tensor:
-    """(K, 2, bins): each class's negatives and positives by its log-odds. More classes get fewer bins."""
+    """(K, 2, bins): each class's negatives and positives by its probability. More classes get fewer bins."""
     return torch.zeros(classes, 2, min(max(2**19 // max(classes, 1), 256), 2**15), dtype=torch.long)
 
 
 def add_to_histogram(histogram: Tensor, logits: Tensor, labels: Tensor) -> None:
     """In place, and without waiting for the device. A row labelled -1 does not count."""
     classes, _, bins = histogram.shape
-    scores = log_probabilities(logits)
-    log_odds = (scores - scores.expm1().neg_().log_()).nan_to_num_(0.0).clamp_(-_WIDEST_LOG_ODDS, _WIDEST_LOG_ODDS)
-    place = log_odds.div_(_EVEN_LOG_ODDS).asinh_().div_(math.asinh(_WIDEST_LOG_ODDS / _EVEN_LOG_ODDS))  # -1 to 1
-    cells = place.add_(1).mul_(bins / 2).long().clamp_(0, bins - 1)
-    cells += torch.arange(classes, device=logits.device) * (2 * bins)
+    # log(-log p) spreads out the probabilities near 0 and near 1. The bins are finest at log p = -e², and widen.
+    spread = (2 - log_probabilities(logits).neg_().log_()).nan_to_num_(0.0, 1e6, -1e6)
+    cells = spread.div_(spread.abs().add_(2)).add_(1).mul_(bins / 2).long().clamp_(0, bins - 1)
     cells.scatter_add_(1, labels.clamp_min(0)[:, None], torch.full_like(labels, bins)[:, None])
-    histogram.view(-1).index_add_(0, cells.view(-1), (labels >= 0).long()[:, None].expand_as(cells).reshape(-1))
+    histogram.view(classes, -1).scatter_add_(1, cells.T, (labels >= 0).long().expand(classes, -1))
 
 
 def histogram_curves(histogram: Tensor) -> list[Curve]:

@@ -16,6 +16,11 @@ class Samples(NamedTuple):
     counted: Tensor
     soft: Tensor | None = None
 
+    def counted_rows(self) -> tuple[Tensor, Tensor]:
+        """Their logits and labels. This does wait for the device."""
+        rows = slice(None) if self.counted.all() else self.counted
+        return self.logits[rows], self.labels[rows]
+
 
 def counted_samples(logits: Tensor, target: Tensor, ignore_index: int) -> Tensor:
     """The mask of samples with a label. A soft label of all zeros is no label."""

@@ -64,8 +64,9 @@ def _decided(outputs: Outputs, positions: np.ndarray | None, classes: np.ndarray
     """Without `positions`, a row is its place in the loader. In float64, confident rows keep their order."""
     start = 0
     for batch in outputs.under(["trained"]):
-        logits, labels, counted, _ = batch["trained"]
-        rows = start + np.flatnonzero(counted.numpy())
-        start += len(labels)
-        columns = {"row": rows if positions is None else positions[rows], "label": classes[labels[counted].numpy()]}
-        yield columns, logits[counted].double(), logits[counted].argmax(1)
+        samples = batch["trained"]
+        rows = start + np.flatnonzero(samples.counted.numpy())
+        start += len(samples.counted)
+        logits, labels = samples.counted_rows()
+        columns = {"row": rows if positions is None else positions[rows], "label": classes[labels.numpy()]}
+        yield columns, logits.double(), logits.argmax(1)

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -46,7 +47,8 @@ class Outputs:
 
     def _computed(self) -> Iterator[tuple[Tensor, Tensor]]:
         """One process gives every example once, in float32, as `Predictor` will."""
-        self.kept, size = [], 0
+        self.kept.clear()
+        size = 0
         for batch in self._batches():
             with torch.no_grad(), exact_kernels():
                 inputs, target = delivered(self.module, batch, self.model.device)
@@ -83,10 +85,22 @@ class Outputs:
 @dataclass
 class HeldOut:
     scores: dict[str, dict[str, Any]]  # per prior, as JSON values with `confusion_cells`; empty without examples
-    logits: Tensor  # the backbone's, for the first examples with one hard label each
-    labels: Tensor
     scorers: dict[str, Scorer]  # per prior
     outputs: Outputs
+
+    @cached_property
+    def logits(self) -> Tensor:
+        """The backbone's, for the first examples with one hard label each."""
+        return torch.cat([torch.empty(0, len(self.outputs.model.classes)), *(logits for logits, _ in self._hard())])
+
+    @cached_property
+    def labels(self) -> Tensor:
+        return torch.cat([torch.empty(0, dtype=torch.long), *(labels for _, labels in self._hard())])
+
+    def _hard(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for logits, target in self.outputs.kept:
+            if target.ndim == 1:
+                yield Samples(logits, target, target != self.outputs.model.ignore_index).counted_rows()
 
 
 def score(
@@ -106,13 +120,7 @@ def score(
     for batch in outputs.under(priors) if outputs.per_row else ():
         for prior, samples in batch.items():
             scorers[prior].second_pass(samples)
-    hard = [(logits, target) for logits, target in outputs.kept if target.ndim == 1]
-    logits = torch.cat([torch.empty(0, len(model.classes)), *(logits for logits, _ in hard)])
-    labels = torch.cat([torch.empty(0, dtype=torch.long), *(target for _, target in hard)])
-    if not (counted := labels != model.ignore_index).all():
-        logits, labels = logits[counted], labels[counted]
-    scores = {prior: scorer.scores(train_counts) for prior, scorer in scorers.items()}
-    return HeldOut(scores, logits, labels, scorers, outputs)
+    return HeldOut({prior: scorer.scores(train_counts) for prior, scorer in scorers.items()}, scorers, outputs)
 
 
 def _limited(loader: Any, limit: float | None) -> Iterable[Any]:

@@ -65,6 +65,7 @@ def test_the_saved_predictions_give_the_scores_and_point_at_their_rows(tmp_path)
         Image.open(tmp_path / f"run/plots/{name}.png").verify()
 
 
+@pytest.mark.slow
 def test_very_many_classes_need_a_sparse_matrix_and_keep_their_likeliest(tmp_path, monkeypatch):
     monkeypatch.setattr(assemble, "MOST_DENSE_CLASSES", 100)
     labels = np.arange(1200) % 120

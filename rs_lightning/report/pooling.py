@@ -64,7 +64,7 @@ def pooled_pr_auc(setting: Setting) -> float:
 
 def _predictions(run: Run) -> pd.DataFrame:
     path = run.directory / "predictions" / "test.csv"
-    rows = pd.read_csv(path, dtype={"label": str, "prediction": str}, na_filter=False, float_precision="round_trip")
+    rows = pd.read_csv(path, dtype={"label": str, "prediction": str}, na_filter=False)
     if len(rows) != run.per_class["trained", "support"].sum():
         raise ValueError(f"{path} is cut short")
     return rows

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from rs_lightning.data.inputs import FileOptions
@@ -69,20 +68,3 @@ def read_costs(path: Path, classes: Sequence[str], options: FileOptions) -> dict
 
 def _read(path: Path, columns: Sequence[str], options: FileOptions) -> Rows:
     return Table(path, columns, decimal=options.decimal, encoding=options.encoding).read()
-
-
-_SAMPLE_VALUES = 2_000_000
-
-
-def sample_rows(chunks: Iterable[Tensor], num_classes: int) -> Tensor:
-    """All the rows while they are few enough, or else a random sample that does not depend on the chunks' sizes."""
-    limit = max(_SAMPLE_VALUES // num_classes, 10_000)
-    stream = np.random.default_rng(0)
-    rows, draws = torch.empty(0, num_classes), np.empty(0)
-    for chunk in chunks:
-        chunk = chunk.movedim(1, -1).reshape(-1, num_classes)
-        rows, draws = torch.cat([rows, chunk]), np.concatenate([draws, stream.random(len(chunk))])
-        if len(rows) > limit:
-            kept = draws <= np.partition(draws, limit - 1)[limit - 1]
-            rows, draws = rows[kept], draws[kept]
-    return rows

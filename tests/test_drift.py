@@ -164,6 +164,14 @@ def test_the_state_holds_summaries_and_no_rows(rng):
     assert "person" not in large
 
 
+@pytest.mark.parametrize("damage", [{"position": 4}, {"position": None}, {"edges": ["a"]}, {"edges": [0] * 20}])
+def test_a_damaged_summary_is_refused(shift, damage):
+    state = shift.state_dict()
+    state["check"]["features"]["columns"][0] |= damage
+    with pytest.raises(InputError, match="damaged"):
+        LabelShift.from_state_dict(state)
+
+
 def test_an_estimate_without_the_checks_fields_still_works(rng, shift):
     outputs = model(claims(rng, 500, 0.5)[0])
     fields = dict(list(vars(shift.estimate(outputs)).items())[:12])

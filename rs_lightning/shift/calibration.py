@@ -114,7 +114,7 @@ def _rehearse(log_likelihood: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
 
     This finds the error that no temperature or bias can remove, and that therefore does not shrink with more rows.
     """
-    if counts.count_nonzero() < 2:
+    if counts.count_nonzero() < max(2, len(counts) / 10):  # most mixes would be out of reach
         return torch.zeros_like(counts)
     rehearsals = max(1, min(_REHEARSALS, _MOST_CELLS // log_likelihood.numel()))
     draws = torch.from_numpy(np.random.default_rng(0).exponential(size=(rehearsals, len(counts)))).to(counts)

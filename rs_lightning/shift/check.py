@@ -115,7 +115,7 @@ class FeatureCheck:
 
     @classmethod
     def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
-        histograms = Histograms.restored(state, classes)
+        histograms = Histograms.restored(state, classes, int(state["width"]))
         relevances = np.array(state["relevance"], dtype=float).reshape(len(histograms.columns))
         return cls(histograms, relevances, bool(state["named"]), int(state["width"]))
 
@@ -169,8 +169,8 @@ class Check:
 
     @classmethod
     def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
-        features = state["features"] and FeatureCheck.restored(state["features"], classes)
-        return cls(Histograms.restored(state["outputs"], classes), features)
+        features = None if state["features"] is None else FeatureCheck.restored(state["features"], classes)
+        return cls(Histograms.restored(state["outputs"], classes, _margins(torch.zeros(1, classes)).shape[1]), features)
 
 
 def read_features(features: Any, rows: int) -> Features:

@@ -1,5 +1,6 @@
 """Reading the features that come with a model's outputs, and cutting each column into a few bins."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -93,6 +94,15 @@ class Column:
         inner = {float(between[np.abs(below - level).argmin()]) for level in _QUANTILES if len(between)}
         margin = (distinct[-1] - distinct[0]) / 4 or max(abs(distinct[0]), 1) * 1e-3
         return cls(name, position, edges=[float(distinct[0] - margin), *sorted(inner), float(distinct[-1] + margin)])
+
+    @classmethod
+    def restored(cls, state: Mapping[str, Any], width: int) -> Self:
+        name, position = str(state["name"]), int(state["position"])
+        if not 0 <= position < width or len(state["edges"] or state["categories"] or []) > _OTHER:
+            raise ValueError(f"its column {name!r} does not fit")
+        if state["edges"] is None:
+            return cls(name, position, categories=[str(category) for category in state["categories"]])
+        return cls(name, position, edges=[float(edge) for edge in state["edges"]])
 
     def bins(self, values: np.ndarray) -> np.ndarray:
         if self.edges is None:

@@ -72,8 +72,9 @@ class Histograms:
         return {"columns": [asdict(column) for column in self.columns], "counts": self.counts.tolist()}
 
     @classmethod
-    def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
-        self = cls([Column(**column) for column in state["columns"]], np.array(state["counts"], dtype=np.int64))
-        if self.counts.shape != (len(self.columns), classes, BINS):
+    def restored(cls, state: Mapping[str, Any], classes: int, width: int) -> Self:
+        columns = [Column.restored(column, width) for column in state["columns"]]
+        self = cls(columns, np.array(state["counts"], dtype=np.int64))
+        if self.counts.shape != (len(columns), classes, BINS) or (self.counts < 0).any():
             raise ValueError("its histograms' sizes disagree")
         return self

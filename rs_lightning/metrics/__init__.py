@@ -3,13 +3,5 @@
 from rs_lightning.metrics.class_metrics import ClassMetrics
 from rs_lightning.metrics.final import final_scores
 from rs_lightning.metrics.samples import counted_samples
-from rs_lightning.vocabulary import OVERALL, PER_CLASS, flat_scores
 
-__all__ = [
-    "OVERALL",
-    "PER_CLASS",
-    "ClassMetrics",
-    "counted_samples",
-    "final_scores",
-    "flat_scores",
-]
+__all__ = ["ClassMetrics", "counted_samples", "final_scores"]

@@ -15,7 +15,7 @@ from rs_lightning.vocabulary import LOWER_IS_BETTER
 _BEST_UNDER_UNIFORM = ("balanced_accuracy", "many_shot_recall", "medium_shot_recall", "few_shot_recall")
 # The data's options that say how to read or feed the rows. Any other may change which rows validate.
 _SAME_ROWS = {
-    *("batches", "group", "shift", "flip", "standardize", "image_size", "train_size"),
+    *("batches", "group", "shift", "flip", "mixup", "cutmix", "standardize", "image_size", "train_size"),
     *("compress_tails", "ignore", "numeric", "categorical", "dates"),
 }
 

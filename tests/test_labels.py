@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rs_lightning.data.labels import encode_labels, match_labels
+from rs_lightning.data.labels import encode_labels, known_labels, match_labels
 from rs_lightning.errors import InputError
 
 
@@ -48,6 +48,8 @@ def test_names_and_order(values, classes, codes):
         (np.array([[1, 0], [1, 1]]), "position 1 is not one-hot. Multi-label"),
         (["Paid", "paid", "paid"], "position 0: 'Paid' differs from the class 'paid'"),
         (["New York", "NewYork"], "similar_labels"),
+        (["250.0", "250.00"], "similar_labels"),
+        (["cat", "dog", "cat, dog"], "Multi-label.*data.trust_labels"),
         (["1", "01"], "similar_labels"),
     ],
 )
@@ -68,3 +70,26 @@ def test_held_out_labels_must_be_training_classes():
     assert match_labels(["B"], ["a", "b"], "f", similar="merge").tolist() == [1]
     with pytest.raises(InputError, match="test.csv, position 1: the class 'c'"):
         match_labels(["a", "c"], ["a", "b"], "test.csv")
+
+
+def test_codes_keep_their_spelling_when_asked():
+    classes, _ = encode_labels(["250.00", "401.9", "250.0"] * 2, "f", similar="keep")
+    assert classes == ["250.0", "250.00", "401.9"]
+    assert match_labels(["250.00", "250.0", 401.9], classes, "f").tolist() == [1, 0, 2]
+    assert known_labels(["250.00", 250], classes).tolist() == [1, -2]
+
+
+def test_places_and_many_codes_are_classes():
+    assert len(encode_labels(["Seattle, Washington", "Washington, DC", "Washington"], "f")[0]) == 3
+    with pytest.warns(UserWarning, match="data.trust_labels"):
+        assert len(encode_labels([f"250.{n:02}" for n in range(1, 50, 2)] * 100, "f")[0]) == 25
+
+
+@pytest.mark.parametrize("values", [np.linspace(0, 1, 30), ["cat", "dog", "cat;dog"]])
+def test_trusted_labels_are_classes_whatever_they_look_like(values):
+    assert len(encode_labels(values, "f", trust=True)[0]) == len(values)
+
+
+def test_known_labels_allow_gaps_and_strangers():
+    values = ["NA", None, np.nan, "", "#N/A", "PAID ", 1.0, "lost"]
+    assert known_labels(values, ["1", "NA", "paid"]).tolist() == [1, -1, -1, -1, -1, 2, 0, -2]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from tabling import claims, inputs, saved
 
 from rs_lightning.data.encoders.table import TableEncoder
 from rs_lightning.data.source import TEST, TRAIN, VAL
@@ -18,22 +19,11 @@ from rs_lightning.errors import InputError
 
 @pytest.fixture
 def frame():
-    stream = np.random.default_rng(0)
-    columns = {"amount": stream.normal(50, 9, 60).round(2), "region": stream.choice(["NA", "east", "west"], 60)}
-    return pd.DataFrame(columns | {"outcome": ["paid", "paid", "denied"] * 20})
-
-
-def saved(frame, path):
-    frame.to_csv(path, index=False)
-    return str(path)
+    return claims()
 
 
 def fitted(frame, **kinds):
     return TableEncoder.fit(as_rows(frame), dict.fromkeys(frame.columns.drop("outcome")) | kinds)
-
-
-def inputs(encoder, raw):
-    return encoder.scale(encoder.encode(raw)).numpy()
 
 
 def test_agrees_with_scikit_learn_and_survives_json(frame):

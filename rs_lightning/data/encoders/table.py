@@ -23,6 +23,7 @@ from rs_lightning.data.tables.layout import Layout
 from rs_lightning.data.tables.rows import Rows, listed
 from rs_lightning.errors import InputError
 
+_LARGEST_BATCH = 384  # The default network is wide, and its activations should stay in the processor's cache.
 _WILDEST = 1e6  # keeps a wild value in new data from overflowing the network
 
 
@@ -143,6 +144,9 @@ class TableEncoder(Encoder):
 
     def read_file(self, path: Path, options: FileOptions) -> Inputs:
         return table_inputs(path, self.names, options, trained=self._layout)
+
+    def batches(self, encoded: Encoded, indices: Tensor, size: int) -> tuple[Tensor, ...]:
+        return indices.split(min(size, _LARGEST_BATCH))
 
     def export_examples(self, count: int, stream: torch.Generator) -> Tensor:
         noise = torch.randn(len(self.columns), count, generator=stream)

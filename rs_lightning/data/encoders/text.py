@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -104,6 +104,12 @@ class TextEncoder(Encoder):
         ids = torch.randint(5, (count, min(3 + count, self.max_length)), generator=stream)
         ids[0, -1] = PADDING
         return ids
+
+    @classmethod
+    def restored(cls, state: Any, input_shape: list[int] | None) -> Self:
+        encoder = cls(**state)
+        encoder.encode([""])  # A damaged tokenizer should fail on loading.
+        return encoder
 
 
 def _as_typed(text: str) -> str:

@@ -21,10 +21,13 @@ _SPREADSHEET_EPOCH = -25569  # 30 December 1899, in days from 1970
 
 def proven_day_first(values: Sequence[Any]) -> bool | None:
     """Whether the day comes before the month, if a number over 12 shows it."""
-    for match in (_DAY_AND_MONTH.fullmatch(value.strip()) for value in values if isinstance(value, str)):
-        if match and max(int(match[1]), int(match[2])) > 12:
-            return int(match[1]) > 12
-    return None
+    matches = (_DAY_AND_MONTH.fullmatch(value.strip()) for value in values if isinstance(value, str))
+    fields = np.array([[int(field) for field in match.groups()[:3]] for match in matches if match]).reshape(-1, 3)
+    first, second, last = fields.T
+    if first.max(initial=0) > 12 and last.max() <= 31 and len(set(last)) > len(set(first)):
+        return None  # More years than days: 24-03-15 may have the year first.
+    proofs = np.flatnonzero((first > 12) | (second > 12))
+    return bool(first[proofs[0]] > 12) if len(proofs) else None
 
 
 def parse_dates(
@@ -39,7 +42,7 @@ def parse_dates(
             raise InputError(f"{complaint(index)} {error}") from None
         texts.append(_ZONE.sub(r"\1", text) if local else text)
     written = pd.Series(texts, dtype=object)
-    seconds = _seconds(written, "ISO8601")
+    seconds = _seconds(written.mask(written.isin(["now", "today"])), "ISO8601")
     # Only dates in words go to the lenient parser, which would swap a day and a month that do not fit.
     worded = [i for i in np.flatnonzero(np.isnan(seconds)) if _is_worded(texts[i])]
     seconds[worded] = _seconds(written[worded], "mixed")

@@ -5,7 +5,6 @@ import io
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -89,10 +88,13 @@ class Delimited(Grid):
     def _top(self, delimiter: str) -> list[Numbered]:
         def rows() -> Iterator[Numbered]:
             reader, line = self._reader(file, delimiter, strict=False), 1
-            with suppress(csv.Error):
+            try:
                 for row in reader:
                     yield line, row if "".join(row).strip() else ()
                     line = reader.line_num + 1
+            except csv.Error:  # Further down, the delimiter on trial may be to blame.
+                if line == 1:
+                    raise self._long_cell(line, reader.line_num) from None
 
         with open_text(self.path, self._codec) as file:
             return top(rows())
@@ -154,10 +156,7 @@ class Delimited(Grid):
                 taken.clear()
         except csv.Error as error:
             if "field limit" in str(error):
-                unclosed = ", or close its quotation mark" * (len(taken) > 1)
-                raise InputError(
-                    f"{self.path}, line {line}: a cell has over {LONGEST_CELL:,} characters. Shorten it{unclosed}."
-                ) from None
+                raise self._long_cell(line, len(taken)) from None
             raise self._stray_quote(line, f"is out of place or never closed ({error})") from None
 
     def _checked(self, records: Iterable[tuple[int, list[str], list[str]]]) -> Iterator[Numbered]:
@@ -189,6 +188,10 @@ class Delimited(Grid):
         if not self._warned:
             self._warned = True
             warnings.warn(f"{self.path}, line {number}: a quotation mark {what}. Check that it should.", stacklevel=2)
+
+    def _long_cell(self, line: int, lines: int) -> InputError:
+        remedy = "Shorten it" + ", or close its quotation mark" * (lines > 1)
+        return InputError(f"{self.path}, line {line}: a cell has over {LONGEST_CELL:,} characters. {remedy}.")
 
     def _stray_quote(self, line: int, what: str) -> StrayQuote:
         return StrayQuote(

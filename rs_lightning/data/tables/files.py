@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rs_lightning.data.tables.cells import Cells
+from rs_lightning.data.tables.cells import Cells, readings
 from rs_lightning.data.tables.delimited import Delimited
 from rs_lightning.data.tables.grids import Grid
 from rs_lightning.data.tables.layout import Layout
@@ -58,7 +58,12 @@ class Table:
             if header is False and not (grid.named and set(names) <= set(trained.names)):
                 names = trained.by_position(len(names), [], origin)
         self._positions = dict(zip(names, grid.header, strict=True))
-        self.wanted = [find_column(name, self._positions, origin) for name in wanted]
+        try:
+            self.wanted = [find_column(name, self._positions, origin) for name in wanted]
+        except InputError as error:
+            if grid.named or header is False or not any(readings(name) for name in [*names, *wanted]):
+                raise
+            raise InputError(f"{error}. A file with no header needs data.header=false in training.") from None
         refuse_repeated(self.wanted, names, origin)
         ignored = {match_column(name, self._positions) for name in [*ignore, *trained.ignored]} - set(self.wanted)
         self.columns = [name for name in self._positions if name not in ignored]

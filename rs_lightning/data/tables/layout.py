@@ -20,9 +20,10 @@ class Layout:
     delimiter: str | None = None  # of the file that proved them
 
     def __post_init__(self) -> None:
-        texts = [*self.names, *self.ignored, *dict(self.marks).values(), self.encoding or "", self.sheet or ""]
-        if not all(isinstance(text, str) for text in texts) or not isinstance(self.marks, dict):
-            raise TypeError("the table's layout holds names that are no text")
+        texts = [*self.names, *self.ignored, self.encoding or "", self.sheet or ""]
+        marks = isinstance(self.marks, dict) and all(mark in (".", ",", ",.") for mark in self.marks.values())
+        if not (marks and all(isinstance(text, str) for text in texts)):  # as in an edited model
+            raise TypeError("the table's layout is described wrongly")
 
     def by_position(self, width: int, used: Sequence[str], origin: str) -> list[str]:
         """Names for unnamed columns: those that the model uses, or the training table's, with or without its label."""

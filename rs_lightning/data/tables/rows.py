@@ -86,13 +86,11 @@ class Rows:
         """A column as float64, and which cells are no numbers. A cell that could be two numbers is an error."""
         cells = self.stored(name)
         values, unread = parse_numbers(cells, self.marks[self.find(name)] if _may_hold_text(cells) else ".")
-        if unread.any():
-            texts = self[unread].cells(name).astype(str).drop_duplicates().head(100)
-            if all(readings(text) for text in texts):
-                raise InputError(
-                    f"{self.complaint(name, int(unread.argmax()))} leaves the decimal mark in doubt. Say which mark "
-                    "the file uses: data.decimal=point or comma in training, --decimal point or comma in prediction."
-                )
+        if unread.any() and all(readings(text) for text in self[np.flatnonzero(unread)[:1000]].texts(name)):
+            raise InputError(
+                f"{self.complaint(name, int(unread.argmax()))} leaves the decimal mark in doubt. Say which mark the "
+                "file uses: data.decimal=point or comma in training, --decimal point or comma in prediction."
+            )
         return values, unread
 
     def numbers(self, name: str) -> np.ndarray:

@@ -1,15 +1,17 @@
 """The formats that name their columns and keep their types: Parquet, Feather and JSON Lines."""
 
+import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from rs_lightning.data.tables.cells import from_arrow
+from rs_lightning.data.tables.cells import as_objects, from_arrow
 from rs_lightning.data.tables.decoding import open_text, survey
 from rs_lightning.data.tables.grids import Blocks, Grid
 from rs_lightning.errors import InputError
@@ -62,32 +64,35 @@ class Columnar(Grid):
 class JsonLines(Grid):
     """An object on each line. A key that a line lacks is an empty cell."""
 
-    named = True
+    named, unit = True, "line"
 
     def __init__(self, path: Path, encoding: str | None, trained: str | None) -> None:
         self.path = path
         self._codec, self.length, _ = survey(path, encoding, trained)
-        with open_text(path, self._codec) as file:
-            if not file.read(1000).lstrip().startswith("{"):
-                raise self._refusal("it starts with no object")
-        self.header = dict(enumerate(dict.fromkeys(key for frame in self._frames(10_000) for key in frame)))
+        self.header = dict(enumerate(dict.fromkeys(key for _, record in self._records() for key in record)))
+        if not self.header:
+            raise InputError(f"{path} is empty. Export the table again.")
 
     def blocks(self, positions: Sequence[int], size: int) -> Blocks:
-        start = 1
-        for frame in self._frames(size):
-            frame = frame.reindex(columns=[self.header[position] for position in positions])
-            yield np.arange(start, start + len(frame)), [cells.to_numpy(object) for _, cells in frame.items()]
-            start += len(frame)
+        records = self._records()
+        while block := list(islice(records, size)):
+            columns = [as_objects([record.get(self.header[p]) for _, record in block]) for p in positions]
+            yield np.array([number for number, _ in block]), columns
 
-    def _frames(self, size: int) -> Iterator[pd.DataFrame]:
-        as_written = {"dtype": False, "convert_dates": False, "convert_axes": False, "precise_float": True}
+    def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        # pandas and Arrow would guess each chunk's types, and turn text into dates and long codes into floats.
         with open_text(self.path, self._codec) as file:
-            try:
-                yield from (f for f in pd.read_json(file, lines=True, chunksize=size, **as_written) if len(f))
-            except (ValueError, TypeError, AttributeError) as error:
-                raise self._refusal(str(error)) from error
-
-    def _refusal(self, reason: str) -> InputError:
-        return InputError(
-            f"{self.path} is not JSON Lines ({reason}). Write each row as one object, on a line of its own."
-        )
+            for number, line in enumerate(file, start=1):
+                if not line.strip():
+                    continue
+                record = None
+                with suppress(ValueError, RecursionError):
+                    record = json.loads(line)
+                if not isinstance(record, dict) or (
+                    record and all(isinstance(v, dict | list) for v in record.values())
+                ):
+                    raise InputError(
+                        f"{self.path}, line {number} is not one row as a JSON object: {line[:60]!r}. Save the table as "
+                        'JSON Lines, as pandas does with to_json(orient="records", lines=True).'
+                    )
+                yield number, record

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rs_lightning.estimator import TableClassifier as TableClassifier
     from rs_lightning.heads import EmpiricalHead as EmpiricalHead
     from rs_lightning.heads import Head as Head
     from rs_lightning.heads import ResponsibleHead as ResponsibleHead
@@ -31,6 +32,7 @@ _HOMES = {
     "PriorTracker": "shift.tracker",
     "ResponsibleHead": "heads",
     "SoftmaxHead": "heads",
+    "TableClassifier": "estimator",
     "estimate_prior": "solver.estimate",
     "summarize_sweep": "report.summary",
 }

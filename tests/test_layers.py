@@ -27,6 +27,7 @@ LAYERS = [
     ("prediction", "safetensors onnx onnxruntime onnxscript"),
     ("runs", "wandb"),
     ("launch", "joblib"),
+    ("estimator", ""),
     ("commands", "hydra omegaconf"),
 ]
 

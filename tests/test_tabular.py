@@ -1,0 +1,102 @@
+"""The table network, and its validation out of fold."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from fitting import trainer
+from sklearn.metrics import average_precision_score
+from torch.testing import assert_close
+from torch.utils.data import DataLoader, TensorDataset
+
+from rs_lightning import Classifier, EmpiricalHead, Predictor
+from rs_lightning.backbones import Tabular
+from rs_lightning.commands.train import main
+from rs_lightning.data.table_source import frame_source
+from rs_lightning.runs.examples import split_examples
+from rs_lightning.runs.in_memory import table_config
+from rs_lightning.training.ensemble import EnsembleClassifier
+
+
+def fitted_network(x, **options):
+    network = Tabular([x.shape[1]], 3, **options)
+    network.fit_inputs(x, len(x))
+    return network.eval()
+
+
+@pytest.mark.parametrize("options", [{}, {"numbers": 0}, {"numbers": 2, "hidden": []}, {"members": 1}])
+def test_the_output_is_the_members_mean_or_the_one_that_held_the_row_out(options):
+    x = torch.randn(30, 4)
+    network = fitted_network(x, **options)
+    each, held_by = network.each(x), torch.arange(30) % network.members
+    assert_close(network(x), each.mean(0))
+    assert_close(network(x, held_by), torch.stack([each[member, row] for row, member in enumerate(held_by)]))
+    assert_close(network(x[:1]), network(x)[:1])
+
+
+def test_ties_and_wild_values_stay_finite_and_bounded():
+    x = torch.stack([torch.zeros(50), (torch.arange(50) > 47).float(), torch.randn(50)], 1)
+    network = fitted_network(x)
+    assert network(x).isfinite().all()
+    assert_close(network(torch.full((1, 3), 1e6)), network(torch.full((1, 3), 1e4)), atol=1e-4, rtol=0)
+
+
+def test_a_member_never_learns_from_the_rows_that_it_holds_out():
+    x, y, held_by = torch.randn(40, 4), torch.randint(3, (40,)), torch.arange(40) % 5
+
+    def first_layer(labels):
+        torch.manual_seed(0)
+        network = fitted_network(x)
+        network.last.bias.requires_grad_(False)  # the one thing that members share
+        model = EnsembleClassifier(network, EmpiricalHead(3, prior=[1, 1, 1]))
+        trainer().fit(model, DataLoader(TensorDataset(x, held_by, labels), batch_size=10))
+        return network.weights[0].detach()
+
+    before, after = first_layer(y), first_layer(torch.where(held_by == 2, (y + 1) % 3, y))
+    assert [torch.equal(a, b) for a, b in zip(before, after, strict=True)] == [False, False, True, False, False]
+
+
+def claims(rows=600):
+    stream = np.random.default_rng(0)
+    table = pd.DataFrame(stream.normal(size=(rows, 4)), columns=list("abcd"))
+    table["customer"], table["day"] = stream.integers(rows // 4, size=rows), np.arange(rows) // 10
+    return table.assign(outcome=np.where(table.a.between(0.3, 0.6), "fraud", "ok"))
+
+
+def test_folds_keep_a_customer_and_a_repeated_row_together():
+    table = claims()
+    source = frame_source(table[list("abcd")], table.outcome)
+    repeated = split_examples(source, table_config("softmax", {"data.train_size": 1500})).data.train
+    assert pd.Series(repeated.held_by).groupby(repeated.positions).nunique().max() == 1
+    source.units = table.customer.to_numpy()
+    grouped = split_examples(source, table_config("softmax", {})).data.train
+    assert pd.Series(grouped.held_by).groupby(grouped.units).nunique().max() == 1
+    assert set(grouped.held_by.tolist()) == set(range(5))
+
+
+def run(folder, *overrides):
+    claims().to_csv(folder / "claims.csv", index=False)
+    data = ["data=table", f"data.path={folder / 'claims.csv'}", "data.label=outcome", "data.ignore=[customer,day]"]
+    main([*data, "plots=false", "trainer.accelerator=cpu", *overrides, f"hydra.run.dir={folder / 'run'}"])
+    return [pd.read_csv(folder / f"run/predictions/{name}.csv") for name in ("val", "test")]
+
+
+@pytest.mark.slow
+def test_the_default_finds_a_narrow_band_and_validates_on_every_other_row(tmp_path):
+    val, test = run(tmp_path)
+    assert sorted([*val.row, *test.row]) == list(range(600))
+    assert sum(json.loads((tmp_path / "run/result.json").read_text())["train_counts"]) == len(val)
+    assert average_precision_score(test.label == "fraud", test.p_fraud) > 0.9
+
+    predictor, rows = Predictor.load(tmp_path / "run"), claims().iloc[test.row]
+    assert predictor.predict_proba(rows)[:, 0] == pytest.approx(test.p_fraud, abs=1e-4)
+    assert isinstance(Classifier.load_from_checkpoint(tmp_path / "run/checkpoints/best.ckpt").backbone, Tabular)
+
+
+@pytest.mark.parametrize("override", ["data.split_time=true", "data.val_fraction=0.1", "backbone.members=1"])
+def test_where_folds_cannot_serve_validation_is_a_split(tmp_path, override):
+    val, test = run(tmp_path, "epochs=1", override)
+    assert len(val) == 60
+    assert sum(json.loads((tmp_path / "run/result.json").read_text())["train_counts"]) == 600 - 60 - len(test)

@@ -72,7 +72,8 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Rows that share a value of `groups` are held out together. A row counts `sample_weight` times."""
         config = self._config()
-        table, y = self._table(X, reset=True), column_or_1d(validate_data(self, y=y, reset=False), warn=True)
+        y = validate_data(self, y=y)
+        table = self._table(X, reset=True)
         check_consistent_length(table, y, groups, sample_weight)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)

@@ -31,6 +31,7 @@ def quick(**options):
     return TableClassifier(**{"head": "empirical", "epochs": 8, "hidden": [16]} | options)
 
 
+@pytest.mark.slow
 @parametrize_with_checks([quick()], expected_failed_checks=lambda _: CANNOT_APPLY)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -84,7 +84,7 @@ class Tabular(nn.Module):
     def forward(self, inputs: Tensor, held_by: Tensor | None = None) -> Tensor:
         """With `held_by`, each row gets the logits of the one member that did not train on it."""
         if held_by is None:
-            return self.last(self._features(inputs).flatten(0, 1).t() / self.members)
+            return self.last(self._features(inputs).flatten(0, 1).t().contiguous() / self.members)
         logits = self.last.weight.new_zeros(len(inputs), self.last.out_features)
         for member in range(self.members):
             rows = held_by == member
@@ -104,7 +104,7 @@ class Tabular(nn.Module):
 
     def _features(self, inputs: Tensor, members: slice = _ALL) -> Tensor:
         """(members, width, N). With the rows last, every layer is one batched product without a transposition."""
-        values, gates = inputs.flatten(1).t(), self.gates[members] * _GATE_SPEED
+        values, gates = inputs.flatten(1).t().contiguous(), self.gates[members] * _GATE_SPEED
         hidden = values * (1 + (values / _SOFT_LIMIT).square()).rsqrt() * gates
         if self.numbers:
             in_use = (self.edges.diff() > 0).sum(1).clamp_min(1)[:, None, None]

@@ -35,7 +35,7 @@ class HuggingFace(Transfer):
         prefix: str | None = None,
         image_size: int | None = None,
         frozen: bool = True,
-        l2: float = 1e-3,
+        l2: float | None = 1e-3,
         architecture: dict[str, Any] | None = None,
     ) -> None:
         transformers = require("transformers", "transformers")

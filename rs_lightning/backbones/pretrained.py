@@ -44,7 +44,7 @@ class Torchvision(Transfer):
         weights: str | None = "DEFAULT",
         image_size: int | None = None,
         frozen: bool = True,
-        l2: float = 3e-3,
+        l2: float | None = 3e-3,
         architecture: dict[str, Any] | None = None,
     ) -> None:
         from torchvision import models
@@ -93,7 +93,7 @@ class Timm(Transfer):
         pretrained: bool = True,
         image_size: int | None = None,
         frozen: bool = True,
-        l2: float = 3e-3,
+        l2: float | None = 3e-3,
         architecture: dict[str, Any] | None = None,
     ) -> None:
         timm = require("timm", "timm")

@@ -5,14 +5,16 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from rs_lightning.backbones.cosine import Cosine
 from rs_lightning.backbones.linear import Linear
 from rs_lightning.errors import InputError
 from rs_lightning.ranks import world_size
 
 
 class Transfer(nn.Module):
-    """`body` gives `width` features, which are standardised and go to `last`, a logistic regression.
+    """`body` gives `width` features, which are standardised and go to `last`.
 
+    That is a logistic regression with the penalty `l2`, or a `Cosine` layer if `l2` is None.
     A frozen body stays in eval mode and gets no gradients. `architecture` is what rebuilds the body with no download.
     """
 
@@ -20,13 +22,13 @@ class Transfer(nn.Module):
     spread: Tensor
     architecture: dict[str, Any]
 
-    def __init__(self, body: nn.Module, width: int, num_classes: int, *, frozen: bool, l2: float) -> None:
+    def __init__(self, body: nn.Module, width: int, num_classes: int, *, frozen: bool, l2: float | None) -> None:
         super().__init__()
         self.body = body.requires_grad_(not frozen)
-        self.width, self.frozen = width, frozen
+        self.width, self.num_classes, self.frozen = width, num_classes, frozen
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("spread", torch.ones(()))
-        self.last = Linear([width], num_classes, l2=l2)
+        self.last = Cosine([width], num_classes) if l2 is None else Linear([width], num_classes, l2=l2)
         self.train()
 
     def train(self, mode: bool = True) -> Self:
@@ -40,12 +42,14 @@ class Transfer(nn.Module):
             features = _Reaching.apply(features, *self.body.parameters())
         return self.last(self.standardize(features))
 
-    def penalty(self) -> Tensor:
-        return self.last.penalty()
+    def penalty(self) -> Tensor | float:
+        return self.last.penalty() if isinstance(self.last, Linear) else 0.0
 
     def last_config(self) -> dict[str, Any]:
         """What rebuilds `last` alone, which is all that a frozen backbone's checkpoints hold."""
-        sizes = {"input_shape": [self.width], "num_classes": self.last.layer.out_features}
+        sizes = {"input_shape": [self.width], "num_classes": self.num_classes}
+        if isinstance(self.last, Cosine):
+            return {"_target_": "rs_lightning.backbones.Cosine", **sizes}
         return {"_target_": "rs_lightning.backbones.Linear", **sizes, "l2": self.last.l2}
 
     def standardize(self, features: Tensor) -> Tensor:
@@ -76,7 +80,7 @@ class _Reaching(torch.autograd.Function):
 class Retrained(Transfer):
     """`network`, a backbone that is already trained, with its last linear layer replaced."""
 
-    def __init__(self, network: nn.Module, num_classes: int, *, frozen: bool = True, l2: float = 3e-3) -> None:
+    def __init__(self, network: nn.Module, num_classes: int, *, frozen: bool = True, l2: float | None = 3e-3) -> None:
         super().__init__(network, remove_last_layer(network), num_classes, frozen=frozen, l2=l2)
 
 

@@ -1,0 +1,12 @@
+# @package _global_
+# A new last layer for a finished run of cifar10_lt or cifar10_lt_mixed, on the same images. Give backbone.run=RUN_DIR.
+defaults:
+  - override /data: cifar10
+  - override /backbone: retrained
+
+imbalance: 100
+epochs: 10
+monitor: null
+
+data:
+  val_fraction: 0

@@ -65,6 +65,8 @@ def test_a_wanted_precision_follows_the_shares_of_all_classes(shift, mix):
 
 
 def test_rows_that_contradict_the_mix_are_reported(shift):
+    with pytest.warns(UserWarning, match="of rows pass, where this mix would give"):
+        shift.predict(sample(2000, [0.3, 0.3, 0.4], 3)[0], prior="trained", precision={"fraud": 0.5})
     assert "give the prior" in str(
         shift.cut(sample(2000, [0.3, 0.3, 0.4], 3)[0], prior="trained", recall={"fraud": 0.8})
     )

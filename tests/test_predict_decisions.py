@@ -14,6 +14,7 @@ from rs_lightning import Predictor
 from rs_lightning.commands.predict import main
 from rs_lightning.data.tables import files as tables
 from rs_lightning.errors import InputError
+from rs_lightning.prediction import streaming
 
 RARE = "=A1"
 TEST = claims(400, 1)
@@ -72,7 +73,8 @@ def test_a_precision_cut_follows_the_estimated_mix(command, predictor):
     assert (found.prediction == predictor.predict(SHIFTED, prior="estimate", precision={RARE: 0.9})).all()
 
 
-def test_top_spans_chunks_and_ties(command):
+def test_top_spans_chunks_and_ties(command, monkeypatch):
+    monkeypatch.setattr(streaming, "_MOST_LOGITS", 900)
     table = pd.concat([TEST] * 6).assign(id=range(2400))
     found, printed = command(table, "--top", "NA=50", "--keep", "id")
     assert found.id.tolist() == [str(row) for row in range(2400)]

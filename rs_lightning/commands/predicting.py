@@ -52,6 +52,8 @@ def predict(arguments: Namespace) -> None:
             count = sum(len(predicted) for *_, predicted in decided)
     if goal.kind:
         print(policy.decider.cut())
+        if estimating and any(found.reasons for found in priors):
+            print("More than the mix has changed, so the recall and precision may differ from these.")
     if arguments.label:
         answers.print(inference, policy, stream, arguments)
     if arguments.output:
@@ -92,7 +94,7 @@ class _Answers:
             if (labels := chunk.labels) is not None:
                 groups = np.zeros_like(labels) if chunk.groups is None else chunk.groups
                 parts = (chunk.logits, adapted, predicted, torch.tensor(labels), torch.tensor(groups))
-                self._parts.append(tuple(part[labels >= 0] for part in parts))
+                self._parts.append(tuple(part[torch.from_numpy(labels >= 0)] for part in parts))
                 self._empty += int((labels == EMPTY).sum())
                 self._strange += int((labels == NO_CLASS).sum())
             yield chunk.columns, adapted, predicted

@@ -29,7 +29,7 @@ def print_mixes(column: str, estimates: Mapping[str, ShiftEstimate], adapt: str)
         table.add_column(Text(header), justify="right" if numeric else "left", overflow="fold")
     for value in values:
         found = estimates[value]
-        start = [Text(printable(value) or _EMPTY), f"{found.rows:,}", found.verdict]
+        start: list[Text | str] = [Text(printable(value) or _EMPTY), f"{found.rows:,}", found.verdict]
         if not found.trusted:
             table.add_row(*start)
             continue

@@ -62,7 +62,7 @@ def cross_fitted(inference: Inference, sample: Sample, adapt: str) -> Tensor:
         rows = folds == fold
         blind = estimate(inference, sample, labels=np.where(rows, np.array(None), labels).tolist())
         adapted[rows] = inference.rule(blind, adapt)(logits[rows])
-    return adapted[codes >= 0]
+    return adapted[torch.from_numpy(codes >= 0)]
 
 
 def _flat(labels: Any) -> np.ndarray:

@@ -15,6 +15,7 @@ from torch import Tensor
 from rs_lightning.errors import InputError
 from rs_lightning.files import replacing, spreadsheet_text
 
+_MAY_NEED_QUOTING = r'^[^\pL\pN]|[",;\t\r\n]'
 # Each chunk's leading columns, its logits under the prior, and its rows' classes.
 Decided = Iterable[tuple[Mapping[str, Sequence[str] | np.ndarray], Tensor, Tensor]]
 
@@ -29,7 +30,10 @@ def write_predictions(path: Path, chunks: Decided, classes: Sequence[str], likel
     def cells(values: Sequence[str] | np.ndarray) -> pa.Array:
         if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
             return pa.array(values)
-        return pa.array(values if delimiter is None else [_cell(text) for text in values], pa.string())
+        texts = pa.array(values, pa.string())
+        if delimiter is None or not pc.any(pc.match_substring_regex(texts, _MAY_NEED_QUOTING)).as_py():
+            return texts
+        return pa.array([_cell(text) for text in values], pa.string())
 
     class_cells = cells(classes)
     count, started = 0, False
@@ -56,7 +60,7 @@ def write_predictions(path: Path, chunks: Decided, classes: Sequence[str], likel
 def _probabilities(values: Tensor, classes: Sequence[str], cells: pa.Array, likeliest: int | None) -> dict[str, Any]:
     if likeliest is None:
         return {f"p_{name}": pa.array(row) for name, row in zip(classes, values.T.contiguous().numpy(), strict=True)}
-    columns = {}
+    columns: dict[str, Any] = {}
     for rank, (chances, codes) in enumerate(zip(*(part.T.numpy() for part in values.topk(likeliest)), strict=True), 1):
         columns |= {f"top{rank}": cells.take(codes), f"top{rank}_p": pa.array(chances)}
     return columns

@@ -160,7 +160,7 @@ class Predictor:
 
     def _observe(self, x: Any, sample: estimating.Sample, labels: Any = None) -> Iterator[Tensor]:
         """Each chunk's logits, once the sample has them."""
-        names = None if labels is None else label_names(labels, self.classes)
+        names = None if labels is None else label_names(labels, self.classes).tolist()
         rows = 0
         for chunk in self._inference.model.encoder.read(x).chunks:
             logits, features = self._inference.observe(chunk.raw)

@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rs_lightning.data.inputs import FileOptions
+from rs_lightning.data.inputs import Chunk, FileOptions
 from rs_lightning.errors import InputError
 from rs_lightning.prediction.deciding import Computed
 from rs_lightning.prediction.estimating import Sample
@@ -23,6 +23,7 @@ from rs_lightning.prediction.labelled import label_names, read_labels
 from rs_lightning.terminal import progress
 
 _MOST_GROUPS = 1000
+_MOST_LOGITS = 10_000_000  # in a chunk
 
 
 class Stream:
@@ -43,7 +44,7 @@ class Stream:
         inputs = inference.model.encoder.read(path, replace(options, keep=wanted))
         observe = inference.observe if self._sampling else lambda raw: (inference.logits(raw), None)
         with progress("Predicting", inputs.length) as advance:
-            for chunk in inputs.chunks:
+            for chunk in _cut_up(inputs.chunks, _MOST_LOGITS // len(inference.model.classes)):
                 logits, features = observe(chunk.raw)
                 if logits.ndim != 2:
                     raise InputError("This model's several predictions per input fit no table. Use Predictor.")
@@ -74,6 +75,14 @@ class Stream:
             rows = codes == code
             self.samples[value].add(logits[rows], *(None if part is None else part[rows] for part in (features, names)))
         return pd.Index(list(self.samples)).get_indexer(distinct)[codes]
+
+
+def _cut_up(chunks: Iterable[Chunk], size: int) -> Iterator[Chunk]:
+    """A reader sizes its chunks by the inputs, and with many classes the outputs are far larger."""
+    for chunk in chunks:
+        for start in range(0, len(chunk.raw), size):
+            rows = slice(start, start + size)
+            yield Chunk(chunk.raw[rows], {name: texts[rows] for name, texts in chunk.columns.items()})
 
 
 class _Spool:

@@ -18,6 +18,8 @@ from rs_lightning.shift.cuts import FEW_EXAMPLES, Cut, Prospects
 from rs_lightning.shift.decisions_costs import Costs
 from rs_lightning.shift.held_out import HeldOutScores, log_odds
 
+_LEAST_ROWS_TO_JUDGE = 100
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -143,14 +145,15 @@ class Decider:
             # The lesser guess at the class's size gives the wider interval.
             members = min(*self._members, self._rows * prospects.shares[0]) if rows else None
             expected = prospects.expectations(self._held_out_point(prospects), members, passed)
-        doubts = self.doubts() + self._surprise()
+        doubts = self._doubts() + self._surprise()
         return Cut(self._name, float(expit(self.least)), goal.kind != "top", rows, passed, doubts, **expected)
 
     def warn(self) -> None:
-        for doubt in self.doubts():
+        """For a caller who does not see the cut. A wanted precision fails if the mix is wrong, so that counts too."""
+        for doubt in self._doubts() + (self._surprise() if self.goal.kind == "precision" else []):
             warnings.warn(doubt, stacklevel=3)
 
-    def doubts(self) -> list[str]:
+    def _doubts(self) -> list[str]:
         """Where the decision itself falls short of the goal."""
         goal, prospects, name = self.goal, self._prospects, self._name
         if goal.kind == "top":
@@ -187,7 +190,7 @@ class Decider:
         if self.goal.kind == "top":
             few = point.sum() < FEW_EXAMPLES or self._prospects.examples < FEW_EXAMPLES
             return ["Too few examples support these expectations, so go by the intervals."] * bool(few)
-        if not self._rows:
+        if self._rows < _LEAST_ROWS_TO_JUDGE:
             return []
         low, high = self._prospects.plausible_passes(point, self._rows)
         if low <= self._passed / self._rows <= high:

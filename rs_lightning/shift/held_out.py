@@ -85,12 +85,12 @@ class HeldOutScores:
 
     def _fits(self, column: int) -> bool:
         curve = self.curves[column]
-        return (
+        return bool(
             all(0 <= k < len(self.counts) for k in (column, *curve.rivals))
             and curve.passing.shape == (*curve.cuts.shape, len(curve.rivals) + 2)
             and np.isfinite(curve.cuts).all()
             and (curve.passing[:, 0] > 0).all()
-            and bool(((curve.passing >= 0) & (curve.passing <= self.totals(column, self.counts))).all())
+            and ((curve.passing >= 0) & (curve.passing <= self.totals(column, self.counts))).all()
         )
 
 

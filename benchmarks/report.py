@@ -12,6 +12,7 @@ import numpy as np
 from printing import print_table
 
 from rs_lightning.files import write_json
+from rs_lightning.vocabulary import OVERALL, PER_CLASS
 
 HEADS = [("softmax", 4, "auto"), ("empirical", 4, "auto")] + [
     ("responsible", steps, memory) for steps in (1, 4, 16, "inf") for memory in (0, "auto")
@@ -27,6 +28,7 @@ def write_sweep(root: Path, classes: int) -> None:
         counts = (5000 * imbalance ** -np.linspace(0, 1, classes)).astype(int).tolist()
         result = {"format": 1, "classes": [str(k) for k in range(classes)], "train_counts": counts, "config": config}
         result["test"] = {prior: made_up_scores(rng, classes) for prior in ("trained", "uniform")}
+        result["val"] = result["test"]
         write_json(root / str(index) / "result.json", result)
         job = {"format": 1, "overrides": [f"seed={seed}"], "status": "done", "directory": str(index), "error": None}
         write_json(root / "jobs" / f"{index}.json", job)
@@ -35,8 +37,7 @@ def write_sweep(root: Path, classes: int) -> None:
 def made_up_scores(rng: np.random.Generator, classes: int) -> dict:
     confusion = rng.poisson(20 / classes, (classes, classes)) + 80 * np.eye(classes, dtype=int)
     recall = confusion.diagonal() / confusion.sum(axis=1)
-    scores = dict.fromkeys(("accuracy", "balanced_accuracy", "macro_f1", "nll", "calibration_error"), recall.mean())
-    scores |= dict.fromkeys(("recall", "precision", "f1"), recall.tolist())
+    scores = dict.fromkeys(OVERALL, recall.mean()) | dict.fromkeys(PER_CLASS, recall.tolist())
     return scores | {"support": confusion.sum(axis=1).tolist(), "confusion": confusion.tolist()}
 
 

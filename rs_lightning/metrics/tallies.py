@@ -8,6 +8,7 @@ from torch import Tensor
 from rs_lightning.metrics.samples import Samples
 
 _CONFIDENCE_BINS = 15
+_FEWEST_ROWS_IN_A_BIN = 10  # of a plot
 _LARGEST_NLL = 100.0  # a class with no share has probability 0, and one example of it would hide all the others
 # Sums are kept in fixed point: integers survive a cast of the model to half precision, and add in any order.
 _UNIT = 2**24
@@ -71,8 +72,13 @@ def add_probabilities(bins: Tensor, probabilities: Tensor, came_true: Tensor, co
 
 
 def reliability(bins: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each bin that has rows: their mean probability, how many came true, and how many there are."""
-    rows, came_true, probability = bins[:, bins[0] > 0]
+    """Each bin's mean probability, how many rows came true, and how many there are. A thin bin joins the next lower."""
+    joined: list[Tensor] = []
+    for column in bins.T[bins[0] > 0].flip(0):
+        if joined and joined[-1][0] < _FEWEST_ROWS_IN_A_BIN:
+            column = column + joined.pop()
+        joined.append(column)
+    rows, came_true, probability = torch.stack(joined).T if joined else bins[:, :0]
     return probability.double() / (rows * _UNIT), came_true, rows
 
 

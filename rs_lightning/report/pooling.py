@@ -20,9 +20,11 @@ from rs_lightning.vocabulary import rarer_class
 def pool_folds(sweep: Sweep) -> Listing | None:
     blocks = defaultdict(list)
     for setting in sweep.settings:
+        if setting.folds is None:
+            continue
         names = classes_by_size([setting])[0]
         support = pooled_counts(setting, "trained", "support", names)
-        if setting.folds is None or not (support > 0).any():
+        if not (support > 0).any():
             continue
         rarest = np.flatnonzero(support > 0)[-1]
         folds = min(map(len, repeats(setting)))

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from rs_lightning.data.inputs import FileOptions
+from rs_lightning.errors import InputError
 from rs_lightning.prediction.deciding import Computed, Policy, read_goal
 from rs_lightning.prediction.estimating import Sample, estimate
 from rs_lightning.prediction.inference import Inference
@@ -101,7 +102,10 @@ class _Answers:
 
     def print(self, inference: Inference, policy: Policy, stream: Stream, arguments: Namespace) -> None:
         if not any(len(part[0]) for part in self._parts):
-            warnings.warn(f"Nothing to score: no cell of {arguments.label!r} is a class of this model.", stacklevel=1)
+            problem = f"Nothing to score: no cell of {arguments.label!r} is a class of this model. Check the column."
+            if not arguments.output:
+                raise InputError(problem)
+            warnings.warn(problem, stacklevel=1)
             return
         logits, adapted, predicted, labels, groups = map(torch.cat, zip(*self._parts, strict=True))
         model, goal = inference.model, policy.decider.goal

@@ -170,8 +170,8 @@ class Decider:
         basis = f"{examples:,} held-out example{'s' * (examples != 1)} of {name!r}"
         if reached < goal.wanted:
             return [
-                f"A {goal.kind} of {100 * goal.wanted:g}% cannot be promised from too few examples: the nearest cut "
-                f"rests on {basis}. Ask for less, or validate on more."
+                f"A {goal.kind} of {100 * goal.wanted:g}% cannot be promised: too few examples support it. This is the "
+                f"nearest cut, from {basis}. Ask for less, or validate on more."
             ]
         if examples < FEW_EXAMPLES:
             return [f"Too few examples support this cut: it rests on {basis}. Validate on {FEW_EXAMPLES} or more."]

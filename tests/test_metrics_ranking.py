@@ -13,7 +13,7 @@ from sklearn import metrics as oracle
 from test_distributed import on_ranks
 
 from rs_lightning import ClassMetrics
-from rs_lightning.metrics import final, final_scores
+from rs_lightning.metrics import final_scores, samples
 
 
 def problem(rows, classes):
@@ -42,7 +42,7 @@ def state_bytes(metrics):
 @pytest.mark.parametrize("classes", [2, 7, 40])
 @pytest.mark.parametrize("distinct", [1, 9, 3000])
 def test_scores_are_exact_with_and_without_ties(classes, distinct, monkeypatch):
-    monkeypatch.setattr(final, "_LOGITS_AT_ONCE", 77 * classes)
+    monkeypatch.setattr(samples, "_LOGITS_AT_ONCE", 77 * classes)
     logits, labels = problem(3000, classes)
     logits = logits[torch.arange(3000) % distinct]
     assert_ranks_like_scikit_learn(final_scores(logits, labels), logits, labels)

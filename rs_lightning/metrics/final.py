@@ -19,11 +19,10 @@ from rs_lightning.metrics.ranking import (
     histogram_curves,
     ranking_scores,
 )
-from rs_lightning.metrics.samples import Samples, as_samples, check_labels
+from rs_lightning.metrics.samples import Samples, as_samples, check_labels, row_blocks
 from rs_lightning.metrics.tallies import add_probabilities, add_tallies, empty_tallies, tallied_scores
 from rs_lightning.vocabulary import MOST_DENSE_CLASSES
 
-_LOGITS_AT_ONCE = 1_000_000
 _SHOTS = {"many": (101, math.inf), "medium": (20, 100), "few": (0, 19)}  # training examples per class
 
 
@@ -35,12 +34,13 @@ def final_scores(
     `predicted` holds the decided classes, if they are not the likeliest. Without `train_counts` the recalls by shots
     are null, and the labels say which of two classes is the rarer.
     """
-    scorer, rows = Scorer(logits.shape[1]), max(1, _LOGITS_AT_ONCE // logits.shape[1])
+    scorer = Scorer(logits.shape[1])
     samples = as_samples(logits.cpu(), labels.cpu(), scorer.classes, -100)
-    blocks = [Samples(*block) for block in zip(*(values.split(rows) for values in samples[:3]), strict=True)]
-    for index, block in enumerate(blocks):
-        scorer.first_pass(block, None if predicted is None else predicted[index * rows :][:rows].cpu())
-    for block in blocks:
+    decided = samples.logits.argmax(1) if predicted is None else predicted.cpu()
+    blocks = [(Samples(*block), own) for *block, own in row_blocks(*samples[:3], decided)]
+    for block, own in blocks:
+        scorer.first_pass(block, own)
+    for block, _ in blocks:
         scorer.second_pass(block)
     scores = scorer.scores(train_counts)
     return with_dense_confusion(scores) if scorer.classes <= MOST_DENSE_CLASSES else scores

@@ -1,11 +1,14 @@
 """Logits and labels of any shape that `cross_entropy` takes, as rows."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rs_lightning.errors import InputError
+
+_LOGITS_AT_ONCE = 1_000_000
 
 
 class Samples(NamedTuple):
@@ -45,6 +48,12 @@ def as_samples(logits: Tensor, target: Tensor, classes: int, ignore_index: int, 
     soft = target.movedim(1, -1).reshape(-1, classes) if target.is_floating_point() else None
     labels = target.reshape(-1).long() if soft is None else soft.argmax(1)
     return Samples(logits.detach().movedim(1, -1).reshape(-1, classes), labels * counted, counted, soft)
+
+
+def row_blocks(logits: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Scoring makes several copies of its logits, so a batch with thousands of classes goes in parts."""
+    rows = max(1, _LOGITS_AT_ONCE // logits.shape[1]) if logits.ndim == 2 else max(1, len(logits))
+    return zip(*(tensor.split(rows) for tensor in (logits, *others)), strict=True)
 
 
 def check_labels(labels: Tensor, classes: int) -> None:

@@ -32,7 +32,7 @@ def results(
     _save_predictions(folder / "test.csv", test, data.test if data else None, model.classes)
     model.cpu()
     mean_mix = torch.as_tensor(trace.epoch_sum).cpu().double() / max(1, trace.epoch_batches)
-    result = {
+    result: dict[str, Any] = {
         "format": RESULT_FORMAT,
         "classes": model.classes,
         "train_counts": counts,

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -16,7 +15,7 @@ from torch import Tensor
 from rs_lightning.errors import InputError
 from rs_lightning.heads.foreign import as_head
 from rs_lightning.metrics.final import Scorer
-from rs_lightning.metrics.samples import Samples, as_samples
+from rs_lightning.metrics.samples import Samples, as_samples, counted_samples, row_blocks
 from rs_lightning.runs.own_data import delivered
 from rs_lightning.tensors import exact_kernels
 from rs_lightning.training.batch_forms import each_loader
@@ -54,16 +53,19 @@ class Outputs:
                 inputs, target = delivered(self.module, batch, self.model.device)
                 logits, target = self.model.logits(inputs).cpu(), target.cpu()
             self._check(logits, target)
-            size, self.per_row = size + logits.numel(), logits.ndim == 2
-            if size <= _MOST_LOGITS_KEPT and self.per_row:
-                self.kept.append((logits, target))
-            yield logits, target
+            self.per_row = logits.ndim == 2
+            for block, labels in row_blocks(logits, target):
+                size += block.numel()
+                if size <= _MOST_LOGITS_KEPT and self.per_row:
+                    self.kept.append((block, labels))
+                yield block, labels
         self._all_kept = size <= _MOST_LOGITS_KEPT and self.per_row
 
     def _check(self, logits: Tensor, target: Tensor) -> None:
         if not logits.amax(1).isfinite().all():
             raise InputError("Training diverged: the model gives NaN. Lower lr, or set trainer.gradient_clip_val.")
         classes, ignored = len(self.model.classes), self.model.ignore_index
+        counted_samples(logits, target, ignored)  # refuses labels of another shape
         if len(outside := target[((target < 0) | (target >= classes)) & (target != ignored)]):
             saved = " The trained model is saved in the run's model/ folder." * (self.stage == "test")
             raise InputError(
@@ -88,12 +90,12 @@ class HeldOut:
     scorers: dict[str, Scorer]  # per prior
     outputs: Outputs
 
-    @cached_property
+    @property
     def logits(self) -> Tensor:
         """The backbone's, for the first examples with one hard label each."""
         return torch.cat([torch.empty(0, len(self.outputs.model.classes)), *(logits for logits, _ in self._hard())])
 
-    @cached_property
+    @property
     def labels(self) -> Tensor:
         return torch.cat([torch.empty(0, dtype=torch.long), *(labels for _, labels in self._hard())])
 

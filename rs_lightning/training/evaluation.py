@@ -9,6 +9,7 @@ from torch.utils.data import DistributedSampler
 
 from rs_lightning.heads import Head
 from rs_lightning.metrics import ClassMetrics, counted_samples
+from rs_lightning.metrics.samples import row_blocks
 from rs_lightning.tensors import sent
 
 
@@ -33,8 +34,9 @@ class Evaluation:
         mask = counted_samples(logits, target, self.ignore_index)
         if real is not None:
             mask = mask & sent(real, mask.device).view(-1, *[1] * (mask.ndim - 1))
-        for prior, metrics in self.metrics.items():
-            metrics.update(self.head.under_prior(logits, prior), target, mask)
+        for block, labels, counted in row_blocks(logits, target, mask):
+            for prior, metrics in self.metrics.items():
+                metrics.update(self.head.under_prior(block, prior), labels, counted)
 
     def compute(self) -> dict[str, dict[str, Tensor]]:
         return {prior: metrics.compute() for prior, metrics in self.metrics.items()}

@@ -91,12 +91,16 @@ class TableEncoder(Encoder):
         return cls(columns, asdict(rows.remembered(numeric)))
 
     def encode(self, raw: Any) -> Tensor:
-        values = torch.from_numpy(self._reader.read(as_rows(raw, self.names, self._layout)))
-        return torch.cat([self.standardize(part) for part in values.split(self._chunk_size())])
+        rows, size = as_rows(raw, self.names, self._layout), self._chunk_size()
+        encoded = torch.empty(len(rows), len(self.columns) + len(self._flagged), dtype=torch.float32)
+        for start in range(0, len(rows), size):
+            values = self._reader.read(rows if len(rows) <= size else rows[start : start + size])
+            encoded[start : start + size] = self.standardize(torch.from_numpy(values))
+        return encoded
 
     def standardize(self, values: Tensor) -> Tensor:
         """From a number or a category's index per column, to standardised numbers, missing flags and the indices."""
-        values, parts = values.T, []  # `encode` stores each column in one piece
+        values, parts = values.T, []  # the reader stores each column in one piece
         if self._numeric:
             median, knee, mean, std, least, most = self._scaling
             numbers = values[self._numeric].double()
@@ -110,7 +114,7 @@ class TableEncoder(Encoder):
                 parts.append(missing[self._flagged].float())
         if self._categorical:
             parts.append(values[self._categorical].float())
-        return torch.cat(parts).T.contiguous()
+        return torch.cat(parts).T
 
     def scale(self, batch: Tensor) -> Tensor:
         """One-hot columns are made a batch at a time, since they can be a hundred times the table's size."""

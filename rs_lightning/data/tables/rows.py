@@ -55,7 +55,11 @@ class Rows:
 
     def stored(self, name: str) -> Cells:
         cells = self.columns[self.find(name)]
-        return cells if self.picked is None else cells.take(self.picked)
+        if self.picked is None:
+            return cells
+        # Arrow joins a column's blocks before it takes from them, so give it only those that it needs.
+        first, last = (self.picked.min(), self.picked.max()) if len(self) else (0, 0)
+        return cells[first : last + 1].take(self.picked - first)
 
     def cells(self, name: str) -> pd.Series:
         """A column for pandas. Text stays in Arrow's memory."""

@@ -41,7 +41,7 @@ def array_chunks(array: np.ndarray, origin: object) -> Iterator[Chunk]:
 
 def refuse_keep(options: FileOptions) -> None:
     if options.keep:
-        raise InputError("--keep copies a table's columns, and this model takes no table. Leave it out.")
+        raise InputError("--keep, --label and --by name a table's columns, and this input is none. Leave them out.")
 
 
 def check_finite(values: np.ndarray, origin: object, first_row: int = 0) -> None:

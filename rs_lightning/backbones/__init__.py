@@ -1,5 +1,6 @@
 """Backbones: modules that map a batch of inputs to one logit per class."""
 
+from rs_lightning.backbones.cosine import Cosine
 from rs_lightning.backbones.dissertation import DissertationCNN, DissertationMLP
 from rs_lightning.backbones.hugging_face import HuggingFace
 from rs_lightning.backbones.kernel import Kernel
@@ -13,6 +14,7 @@ from rs_lightning.backbones.transfer import Retrained
 __all__ = [
     "CNN",
     "MLP",
+    "Cosine",
     "DissertationCNN",
     "DissertationMLP",
     "HuggingFace",

@@ -21,7 +21,7 @@ from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.runs.examples import LOADER_KEYS, Examples
 from rs_lightning.runs.features import as_features
 from rs_lightning.runs.groups import learning_rate, target_config
-from rs_lightning.runs.preparing import choose_landmarks
+from rs_lightning.runs.preparing import choose_landmarks, start_last_layer
 from rs_lightning.targets import build, completed, locate, parameters
 from rs_lightning.training.batch_forms import backbone_logits
 from rs_lightning.training.classifier import Classifier
@@ -75,6 +75,8 @@ def assemble(config: Mapping[str, Any], examples: Examples, whole: SavedModel, d
         loading["batches"] = "balanced"
     if isinstance(whole.backbone, Transfer) and whole.backbone.frozen:
         data = as_features(examples.data, whole.backbone, device, loading["workers"])
+        if not config.get("continue_from"):
+            start_last_layer(whole.backbone, data.train, whole.head)
         # Features are computed once, so there is no augmenting them.
         loading = {"batches": loading["batches"], "workers": loading["workers"], "shift": 0, "flip": False}
         model = _classifier(config, whole, whole.backbone.last, whole.backbone.last_config(), scheduler)

@@ -66,7 +66,7 @@ def load_examples(job: Job) -> Examples:
     # Its hooks may ask a Trainer about the ranks, and the run's own cannot be made until the examples are counted.
     source.trainer = make_trainer(job, examples=0)
     classes, counts, sample = survey(source, config)
-    return Examples(classes, counts, sample, load_trained(config, len(classes)), module=source)
+    return Examples(classes, counts, sample, load_trained(config, len(classes), own_data=True), module=source)
 
 
 def split_examples(source: Source, config: Mapping[str, Any]) -> Examples:

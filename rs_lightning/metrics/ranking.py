@@ -63,13 +63,14 @@ class Ranking:
     """Exact curves from two passes over the rows, in float64 on the CPU. It keeps a few numbers for each row."""
 
     def __init__(self, classes: int) -> None:
-        self._positives = [np.empty(0, complex)]
+        # One buffer: small arrays that outlive their blocks fragment the heap, by gigabytes with 10,000 classes.
+        self._positives = bytearray()
         self._negatives = np.zeros(classes, np.int64)
 
     def add_positives(self, logits: Tensor, labels: Tensor) -> None:
         """The first pass."""
         for scores, own in _blocks(logits, labels):
-            self._positives.append(_keys(own, scores[np.arange(len(own)), own]))
+            self._positives += _keys(own, scores[np.arange(len(own)), own]).tobytes()
 
     def add_negatives(self, logits: Tensor, labels: Tensor) -> None:
         """The second pass, in any order."""
@@ -83,7 +84,7 @@ class Ranking:
 
     @cached_property
     def _thresholds(self) -> "_Thresholds":
-        return _Thresholds(np.concatenate(self._positives), len(self._negatives))
+        return _Thresholds(np.frombuffer(self._positives, complex), len(self._negatives))
 
 
 class _Thresholds:

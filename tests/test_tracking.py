@@ -95,17 +95,22 @@ def test_wandb_finds_its_own_login(name, tmp_path, server):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("outage", ["always", "once started"])
-def test_an_outage_loses_nothing(outage, tmp_path, server, monkeypatch, capsys):
+@pytest.mark.parametrize(("limit", "said"), [("CONNECT", "could not connect"), ("UPLOAD", "not take the whole run")])
+def test_an_outage_loses_nothing(limit, said, tmp_path, server, monkeypatch, capsys):
+    def start_and_go_down(**options):
+        run, server.down = init(**options), True
+        return run
+
+    init, server.down = wandb.init, limit == "CONNECT"
+    monkeypatch.setattr(wandb, "init", start_and_go_down)
+    monkeypatch.setattr(f"rs_lightning.runs.wandb_run._SECONDS_TO_{limit}", 1)
     monkeypatch.setenv("WANDB_API_KEY", KEY)
-    monkeypatch.setattr("rs_lightning.runs.wandb_run._SECONDS_TO_UPLOAD", 1)
-    if outage == "always":
-        monkeypatch.setattr("rs_lightning.runs.wandb_run._SECONDS_TO_CONNECT", 1)
-    server.outage = outage
+    monkeypatch.setenv("WANDB_HTTP_TIMEOUT", "1")
     outcome = train(tmp_path / "run", "logger=wandb", "epochs=1")
-    assert server.requests
-    kept = history(wandb_records(tmp_path / "run", to_upload(capsys.readouterr().out).name))
+    assert said in (shown := capsys.readouterr().out)
+    kept = history(wandb_records(tmp_path / "run", to_upload(shown).name))
     assert outcome["test"]["trained"]["nll"] in [row.get("test/trained/nll") for row in kept]
+    assert any(key.startswith("test/per_class") for row in kept for key in row)
 
 
 def test_the_command_that_an_agent_runs(tmp_path, monkeypatch):

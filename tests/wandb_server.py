@@ -13,7 +13,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
         server, data = self.server, {}
         server.requests.append(self.path)
-        down = server.outage == "always" or (server.outage == "once started" and server.runs)
+        down = server.down
         if not down and self.path == "/graphql":
             data = self._answer(json.loads(body))
         elif not down and self.path.endswith("file_stream"):
@@ -42,9 +42,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving():
-    """Set `outage` to "always" or "once started" for answers of 503."""
+    """While `down` is set, it answers 503."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.requests, server.runs, server.streamed, server.outage = [], [], b"", None
+        server.requests, server.runs, server.streamed, server.down = [], [], b"", False
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:

@@ -2,7 +2,6 @@
 
 import math
 import shlex
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -57,8 +56,8 @@ def log_to_wandb(run: Any, result: Mapping[str, Any], plots: Mapping[str, Path])
         run.summary.update({f"val/{prior}/{name}": value for name, value in flat.items() if not math.isnan(value)})
     try:
         run.log({"test/per_class": table})
-    except Exception as error:  # unlike the rest, a table asks the server a question at once
-        warnings.warn(f"wandb did not take the per-class table, which result.json holds: {error}", stacklevel=2)
+    except Exception:  # a table needs an answer from the server at once, and a page can wait for `wandb sync`
+        run.log({"test/per_class_page": wandb.Html(table.get_dataframe().to_html(index=False))})
 
 
 def _start(job: Job) -> Any:

@@ -16,7 +16,7 @@ _CERTAIN = 10_000.0  # the score of a probability of exactly 1
 _DECIMALS = 4
 _ALL_CUTS, _LEAST_CUTS, _MOST_CUTS = 20_000, 8, 500
 _MOST_RIVALS = 10
-_BLOCK = 2_000_000
+_BLOCK = 250_000
 
 
 def log_odds(logits: Tensor, column: int) -> Tensor:
@@ -42,8 +42,9 @@ class HeldOutScores:
     curves: dict[int, Curve]
 
     @classmethod
-    def fit(cls, logits: Tensor, labels: Tensor) -> Self:
-        """`logits` are under the training mix, and `labels` are columns, or -1 for a row to leave out."""
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
+    def fit(cls, logits: Tensor, labels: Tensor, *, probabilities: bool = False) -> Self:
+        """`logits`, or probabilities, are under the training mix. `labels` are columns, or -1 to leave a row out."""
         labels = labels.cpu()
         if (labels < 0).any():
             logits, labels = logits[labels >= 0], labels[labels >= 0]
@@ -52,14 +53,22 @@ class HeldOutScores:
         if classes < 2 or not len(codes):
             return cls(counts, {})
         # With these, each class's scores cost a pass over its own column, and not over all columns.
-        blocks = logits.split(max(1, _BLOCK // classes))
-        likeliest, total, rest = (torch.cat(parts) for parts in zip(*map(_normalisers, blocks), strict=True))
+        # NumPy does the work, since torch's aligned blocks fragment the heap by the size of all the logits.
+        values = logits.to(torch.promote_types(logits.dtype, torch.float32)).numpy()
+
+        def read(block: np.ndarray) -> np.ndarray:
+            return np.log(block, dtype=float) if probabilities else block.astype(float)
+
+        blocks = map(read, np.array_split(values, min(len(values), 1 + values.size // _BLOCK)))
+        likeliest, total, rest = (np.concatenate(parts) for parts in zip(*map(_normalisers, blocks), strict=True))
         size = int(np.clip(_ALL_CUTS // np.count_nonzero(counts), _LEAST_CUTS, _MOST_CUTS))
         curves = {}
-        for column in counts.nonzero()[0].tolist():
-            own = logits[:, column].double()
-            others = torch.where(likeliest == column, rest, total + (-(own - total).exp()).log1p())
-            curves[column] = _curve((own - others).clamp(-_CERTAIN, _CERTAIN).numpy(), codes, column, size)
+        width = max(1, _BLOCK // len(codes))  # several columns at once, since one column's cells lie far apart
+        for first in range(0, classes, width):
+            for column, own in enumerate(read(values[:, first : first + width]).T, first):
+                if counts[column]:
+                    others = np.where(likeliest == column, rest, total + np.log1p(-np.exp(own - total)))
+                    curves[column] = _curve((own - others).clip(-_CERTAIN, _CERTAIN), codes, column, size)
         return cls(counts, curves)
 
     def state(self) -> dict[str, Any]:
@@ -94,12 +103,14 @@ class HeldOutScores:
         )
 
 
-def _normalisers(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _normalisers(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's likeliest class, and the log of its summed exponentials with that class and without."""
-    logits = logits.double()
-    top, likeliest = logits.max(1)
-    rest = logits.scatter(1, likeliest[:, None], -torch.inf).logsumexp(1)
-    return likeliest, torch.logaddexp(top, rest), rest
+    likeliest = logits.argmax(1)
+    others = np.where(np.arange(logits.shape[1]) == likeliest[:, None], -np.inf, logits)
+    second = np.nan_to_num(others.max(1))
+    others -= second[:, None]
+    rest = second + np.log(np.exp(others, out=others).sum(1))
+    return likeliest, np.logaddexp(logits.max(1), rest), rest
 
 
 def _curve(scores: np.ndarray, labels: np.ndarray, column: int, size: int) -> Curve:

@@ -81,7 +81,9 @@ def measure(name, args):
                 new, labels = data.test[rows], data.test_labels[rows]
                 estimate = shift.estimate(new)
                 predictions = (new.argmax(1), *(shift.predict(new, prior=prior) for prior in (estimate, mix)))
-                accuracies[kind].append([100 * np.mean(predicted == labels) for predicted in predictions])
+                accuracies[kind].append(
+                    [100 * np.mean(x) for x in (*(p == labels for p in predictions), estimate.trusted)]
+                )
                 if repeat < 2:  # the peers are slow
                     found = {"LabelShift": estimate.prior} | {peer: run(new) for peer, run in rivals.items()}
                     for method, prior in found.items():
@@ -103,7 +105,7 @@ def main():
     for name in DATASETS:
         accuracies, errors[name] = measure(name, args)
         accuracy_rows += [[name, kind, *(f"{x:.1f}" for x in np.mean(accuracies[kind], 0))] for kind in MIXES]
-    print_table(["Accuracy, %", "Mix", "Not adapted", "Adapted", "True mix known"], accuracy_rows)
+    print_table(["Accuracy, %", "Mix", "Not adapted", "Adapted", "True mix known", "Trusted"], accuracy_rows)
     table = {method: [errors[name][method] for name in DATASETS] for method in errors[DATASETS[0]]}
     rows = [[method, *(f"{x:.2f}" for x in (*values, np.mean(values)))] for method, values in table.items()]
     print_table(["Total variation, %", *DATASETS, "Mean"], rows)

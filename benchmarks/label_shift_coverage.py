@@ -24,13 +24,15 @@ SIZES = [(50, 500), (300, 5), (300, 2000), (2500, 100), (2500, 10_000), (10_000,
 def trial(data, validation_rows, new_rows, rng):
     rows = draw(data.test_labels, data.counts, validation_rows, rng)
     shift = LabelShift.fit(data.test[rows], data.test_labels[rows], prior=data.counts)
-    covered, widths = [], []
+    covered, widths, trusted = [], [], []
     for kind in MIXES:
         mix = named_mix(kind, data.counts, rng)
         rows = draw(data.test_labels, mix, new_rows, rng)
         estimate = shift.estimate(data.test[rows])
-        covered.append(np.mean((estimate.low <= mix) & (mix <= estimate.high)))
-        widths.append(np.mean(estimate.high - estimate.low))
+        trusted.append(estimate.trusted)
+        if estimate.trusted:
+            covered.append(np.mean((estimate.low <= mix) & (mix <= estimate.high)))
+            widths.append(np.mean(estimate.high - estimate.low))
         if kind == "forward":
             alarm = estimate.shifted
             # The expected gain over the population, which a sample of five rows could not show.
@@ -39,7 +41,7 @@ def trial(data, validation_rows, new_rows, rng):
             gain = mix @ (np.bincount(data.test_labels, better) / np.bincount(data.test_labels))
         elif kind == "reversed":
             detected = estimate.shifted
-    return np.mean(covered), np.mean(widths), detected, alarm, gain
+    return np.mean(trusted), np.mean(covered), np.mean(widths), detected, alarm, gain
 
 
 def main():
@@ -52,8 +54,8 @@ def main():
         rng = np.random.default_rng(0)
         for sizes in SIZES:
             results = [trial(data, *sizes, rng) for data in fitted for _ in range(args.trials)]
-            rows.append([name, model, *(f"{n:,}" for n in sizes), *(f"{x:.1f}" for x in 100 * np.mean(results, 0))])
-    measures = ["Coverage", "Mean width", "Reversal detected", "False alarms", "Accuracy change, no shift"]
+            rows.append([name, model, *(f"{n:,}" for n in sizes), *(f"{x:.1f}" for x in 100 * np.nanmean(results, 0))])
+    measures = ["Trusted", "Coverage", "Mean width", "Reversal detected", "False alarms", "Accuracy change, no shift"]
     print_table(["In %", "Model", "Validation rows", "New rows", *measures], rows)
 
 

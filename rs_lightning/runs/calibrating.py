@@ -28,6 +28,7 @@ def calibrated(whole: SavedModel, parts: Assembly, counts: list[int], validation
     labels = [whole.classes[label] for label in validation.labels.tolist()]
     features = _features(whole, parts, len(labels)) if labels else None
     shift = LabelShift.fit(logits, labels, classes=whole.classes, prior=counts, logits=True, features=features)
+    del logits  # with many classes, a second copy would be large
     # Cuts are on the probabilities that `trained` gives, and a head may have learned another mix than the counts.
     as_trained = head.under_prior(validation.logits.to(head.prior.device), "trained")
     shift.held_out = HeldOutScores.fit(as_trained, validation.labels)

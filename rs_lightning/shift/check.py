@@ -21,7 +21,7 @@ _RELEVANCE_ROWS, _RELEVANCE_CLASSES = 4000, 32
 # The share of the outputs that may be out of place. An ensemble's differ from its members' held-out ones, so where
 # there are features to go by, only a gross change counts.
 _OUTPUT_TOLERANCE, _GROSS_CHANGE = 0.1, 0.3
-_FEATURE_TOLERANCE = 0.04  # the columns' shares that are out of place, summed with their relevance as weights
+_FEATURE_TOLERANCE = 0.03  # the columns' shares that are out of place, summed with their relevance as weights
 _IGNORED = 0.05  # the relevance that a model gives to a column of noise
 _MOST_NAMED = 5
 

@@ -89,7 +89,7 @@ class LabelShift:
             prior = counts * (ever_possible if logits else ever_possible | (counts >= 1))
         self._trained = as_shares(prior, self.classes)
 
-        self.held_out = HeldOutScores.fit(values if logits else values.log(), columns)
+        self.held_out = HeldOutScores.fit(values, columns, probabilities=not logits)
         known = self._trained > 0
         rows = ((columns >= 0) & known[columns]).nonzero().squeeze(1)
         targets = (known.cumsum(0) - 1)[columns[rows]]

@@ -25,6 +25,7 @@ from timing import parser
 
 ROOT = Path(__file__).parents[1]
 SECONDS = 460
+MIXED, RETRAINED = "cifar10_lt_mixed", "cifar10_lt_retrained"  # the second starts from the first's network
 # This clone serves without being installed.
 ENVIRONMENT = os.environ | {"PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline"}
 ENVIRONMENT["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
@@ -51,18 +52,16 @@ def together(parts: dict[str, Sequence[object]], seconds: float) -> dict[str, st
     return outcomes
 
 
-def long_tail_runs(data: Path, scratch: Path, device: torch.device, small: bool) -> dict[str, list[object]]:
-    runs = {}
-    for name in ("cifar10", "cifar100"):
-        if not (path := data.resolve() / f"{name}.npz").exists():
-            print(f"Leaving out experiment={name}_lt, since there is no {path}.", flush=True)
-            continue
-        for head in ("softmax", "responsible"):
-            settings = [f"experiment={name}_lt", "data=arrays", f"data.path='{path}'", f"head={head}", "plots=false"]
-            settings += [f"trainer.accelerator={device.type}", f"hydra.run.dir={scratch / f'{name}_lt-{head}'}"]
-            settings += ["trainer.max_steps=1", "trainer.limit_test_batches=1"] * small
-            runs[f"{name}_lt-{head}"] = ["scripts/train.py", *settings]
-    return runs
+def long_tail_run(name: str, data: Path, scratch: Path, device: torch.device, small: bool) -> dict[str, list[str]]:
+    """The part for the recipe `name` under its default head, if its data is there."""
+    if not (path := data.resolve() / f"{name.split('_')[0]}.npz").exists():
+        print(f"Leaving out experiment={name}, since there is no {path}.", flush=True)
+        return {}
+    settings = [f"experiment={name}", "data=arrays", f"data.path='{path}'", f"hydra.run.dir={scratch / name}"]
+    settings += ["plots=false", f"trainer.accelerator={device.type}"]
+    settings += [f"backbone.run={scratch / MIXED}"] * (name == RETRAINED)
+    settings += ["data.train_size=300", "data.test_size=100", "trainer.max_steps=1"] * small
+    return {name: ["scripts/train.py", *settings]}
 
 
 def print_long_tail(scratch: Path) -> None:
@@ -72,7 +71,7 @@ def print_long_tail(scratch: Path) -> None:
         accuracies = [f"{100 * result['test'][prior]['accuracy']:.1f}" for prior in ("trained", "uniform")]
         rows.append([path.parent.name, *accuracies])
     if rows:
-        print_table(["Recipe and head", "Trained prior", "Uniform prior"], rows, title="Accuracy, %")
+        print_table(["Recipe", "Trained prior", "Uniform prior"], rows, title="Accuracy, %")
 
 
 def write_noise_as_fashion_mnist(root: Path, count: int) -> None:
@@ -90,7 +89,12 @@ def measure(device: torch.device, data: Path, scratch: Path, small: bool, second
     end = time.monotonic() + seconds
     # Neither tests nor accuracies depend on time, so these share the device. Each timing then has it to itself.
     tests = ["-m", "pytest", "-m", "cuda", "-q", "--tb=short", "--continue-on-collection-errors"]
-    outcomes = together({"CUDA tests": tests} | long_tail_runs(data, scratch, device, small), 0.6 * seconds)
+    parts = {"CUDA tests": tests}
+    for name in ("cifar10_lt", "cifar100_lt", MIXED):
+        parts |= long_tail_run(name, data, scratch, device, small)
+    outcomes = together(parts, 0.6 * seconds)
+    if outcomes.get(MIXED) == "done":
+        outcomes |= together(long_tail_run(RETRAINED, data, scratch, device, small), 0.1 * seconds)
     print_long_tail(scratch)
 
     write_noise_as_fashion_mnist(scratch, 200 if small else 60_000)

@@ -25,6 +25,7 @@ METHODS = {
     "default": ("Responsible", f"{DEFAULT_HEAD} {BY_GROUP}"),
     "shuffled": ("Empirical, shuffled", "head=empirical"),
 }
+PAIRED = ("default", "batch_counts")
 BATCH, STEPS, MOST_EPOCHS, SEEDS = 64, 1000, 30, 3
 PARTS = {"same": "Other rows of the training groups", "future": "Future groups"}
 
@@ -84,10 +85,11 @@ def print_part(title: str, scores: pd.DataFrame) -> None:
     table = scores.pivot(index=["set", "seed"], columns="method", values="score")[list(METHODS)]
     by_seed = {SETS[name].title: table.loc[name] for name in SETS} | {"Mean": table.groupby("seed").mean()}
     rows = [
-        [name, *(f"{mean:.1f}" for mean in seeds.mean()), with_interval(seeds.default - seeds.empirical, sign="+")]
+        [name, *(f"{mean:.1f}" for mean in seeds.mean())]
+        + [with_interval(seeds[method] - seeds.empirical, sign="+") for method in PAIRED]
         for name, seeds in by_seed.items()
     ]
-    header = ["Set", *(label for label, _ in METHODS.values()), "Responsible − empirical"]
+    header = ["Set", *(label for label, _ in METHODS.values()), *(f"{METHODS[one][0]} − empirical" for one in PAIRED)]
     print_table(header, rows, title=f"{title}: balanced accuracy within groups, %")
 
 

@@ -86,12 +86,13 @@ def test_wandbs_own_settings_hold(tmp_path, server, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [".netrc", "_netrc"])
-def test_wandb_finds_its_own_login(name, tmp_path, server):
+def test_wandb_finds_its_own_login(name, tmp_path, server, capsys):
     (tmp_path / name).write_text(f"machine {server.url.removeprefix('http://')}\nlogin user\npassword {KEY}\n")
     (tmp_path / name).chmod(0o644)
     train(tmp_path / "run", "logger=wandb", "epochs=1")
     assert server.runs[0]["project"] == "rs_lightning"
     assert b"test/uniform/balanced_accuracy" in server.streamed
+    assert "wandb sync" not in capsys.readouterr().out
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -34,7 +35,7 @@ class _Handler(BaseHTTPRequestHandler):
             return {"upsertBucket": {"bucket": {"id": "b", "name": given.get("name"), "project": project}}}
         if "viewer" in request["query"]:
             return {"viewer": {"id": "u", "entity": "team", "username": "me", "flags": "{}", "teams": {"edges": []}}}
-        return None if "rtifact" in request["query"] else {}
+        return None if re.search("Artifact|RunFiles", request["query"]) else {}  # it stores no files
 
     def log_message(self, *args):
         pass

@@ -27,7 +27,7 @@ def complete(job: Job, settings: dict[str, Any], peers: Peers | None) -> dict[st
             print("These settings have already finished here, so their result is kept.")
             return read_json(job.directory / RESULT, RESULT_FORMAT)
         if ending:
-            print(f"These settings have finished here, but lost {', '.join(lost)} or its content. Mending the run.")
+            print(f"These settings have finished here, so the run mends what is lost or changed: {', '.join(lost)}")
         _keep_aside(job.directory, lost)
         earlier = readable_result(job.directory)
         try:

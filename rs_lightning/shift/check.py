@@ -91,9 +91,9 @@ class FeatureCheck:
         ignored = min(_IGNORED, self.relevance.max() / 3)  # among very many columns, none has much
         return float(self.histograms.misfit(found, mix) @ (self.relevance - ignored).clip(min=0))
 
-    def moved(self, found: np.ndarray, mix: np.ndarray) -> list[str]:
+    def moved(self, found: np.ndarray) -> list[str]:
         """A sentence on each column that fits no mix at all. At a wrong mix, innocent columns would be named too."""
-        mixes = self.histograms.blends(found, mix, together=False)
+        mixes = self.histograms.own_blends(found)
         misfit, expected = self.histograms.misfit(found, mixes), self.histograms.expected(mixes)
         order = [i for i in np.argsort(-misfit * self.relevance, kind="stable") if misfit[i] > 0]
         sentences = []
@@ -153,7 +153,7 @@ class Check:
 
     def reasons(self, outputs: np.ndarray, features: np.ndarray | None, mix: np.ndarray) -> list[str]:
         """Why rows with these tallies are no blend of the classes, if they are not. `mix` is a first guess."""
-        blend = self.outputs.blends(outputs, mix, together=True)[0]
+        blend = self.outputs.blend(outputs, mix)
         misplaced = self.outputs.misfit(outputs, blend).max()
         found = []
         if misplaced > (_OUTPUT_TOLERANCE if features is None else _GROSS_CHANGE):
@@ -162,7 +162,7 @@ class Check:
             return found
         if not found and self.features.harm(features, blend) <= _FEATURE_TOLERANCE:
             return []
-        return self.features.moved(features, blend) + found or ["The columns and the outputs point to different mixes."]
+        return self.features.moved(features) + found or ["The columns and the outputs point to different mixes."]
 
     def state(self) -> dict[str, Any]:
         return {"outputs": self.outputs.state(), "features": self.features and self.features.state()}

@@ -32,9 +32,7 @@ class Features:
             features = np.asarray(features, dtype=object if isinstance(features, list | tuple) else None)
             features = features[:, None] if features.ndim == 1 else features
             if features.ndim != 2:
-                raise InputError(
-                    f"features must be a data frame or a dense (rows, columns) array, not of shape {features.shape}."
-                )
+                raise InputError("features must be a data frame, or a dense array of shape (rows, columns).")
         self._table = features
         self.rows, self.width = features.shape
 

@@ -12,7 +12,7 @@ from rs_lightning.shift.columns import BINS, Column
 
 _FALSE_ALARMS = 1e-3  # over all the columns
 _BLUR = 3.0  # standard errors
-_BLEND_STEPS = 50
+_BLEND_STEPS, _OWN_BLEND_STEPS = 50, 400  # one column alone tells the classes apart poorly, and converges slowly
 
 
 def tally(bins: np.ndarray) -> np.ndarray:
@@ -40,15 +40,23 @@ class Histograms:
         average = (self.counts / self._sizes[:, None]).sum(1, keepdims=True) + 1e-3
         return (self.counts + average / average.sum(2, keepdims=True)) / self._sizes[:, None]
 
-    def blends(self, found: np.ndarray, start: np.ndarray, *, together: bool) -> np.ndarray:
-        """The (columns, classes) mixes that fit a tally best: one for all the columns, or each column's own."""
-        found = found / found.sum(1, keepdims=True)
-        mixes = np.tile(0.99 * start + 0.01 / len(start), (len(found), 1))
-        for _ in range(_BLEND_STEPS):  # the responsibility map, with bins for rows
-            mixes *= (self._shares @ (found / self.expected(mixes))[:, :, None])[:, :, 0]
-            if together:
-                mixes[:] = mixes.mean(0)
+    def blend(self, found: np.ndarray, start: np.ndarray) -> np.ndarray:
+        """The mix that fits all the columns of a tally best."""
+        mix = 0.99 * start + 0.01 / len(start)
+        for _ in range(_BLEND_STEPS):
+            mix = self._step(found, mix).mean(0)
+        return mix
+
+    def own_blends(self, found: np.ndarray) -> np.ndarray:
+        """The mix that fits each column best, (columns, classes)."""
+        mixes = np.ones(self.counts.shape[:2])
+        for _ in range(_OWN_BLEND_STEPS):
+            mixes = self._step(found, mixes)
         return mixes
+
+    def _step(self, found: np.ndarray, mixes: np.ndarray) -> np.ndarray:
+        """The responsibility map in each column, with bins for rows."""
+        return mixes * (self._shares @ (found / self.expected(mixes))[:, :, None])[:, :, 0] / found[0].sum()
 
     def expected(self, mixes: np.ndarray) -> np.ndarray:
         """The bins' shares under one mix, or under one for each column."""

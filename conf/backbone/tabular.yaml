@@ -3,7 +3,7 @@ backbone:
   name: tabular
   _target_: rs_lightning.backbones.Tabular
   hidden: [128, 128]
-  dropout: 0.35
+  dropout: 0.25
   members: null # 5, or 1 with over 200 classes
 
 data:
@@ -12,5 +12,5 @@ data:
 batch_size: 256
 auto_steps: [150, 1000]
 lr: 0.02
-monitor: val/trained/nll
-patience: 10
+monitor: val/trained/pr_auc # a lone member's NLL turns up while the ensemble still improves
+patience: 20

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from rs_lightning.errors import InputError
+from rs_lightning.mix import FLOOR
 
-_BINS, _EMBEDDING = 32, 4
+_BINS, _EMBEDDING, _EMBEDDING_SCALE = 16, 4, 1.5
 _SOFT_LIMIT = 3.0  # standard deviations
 _GATE_SPEED = 8.0  # the gates learn this much faster than the weights
-_GATE_COST, _WEIGHT_COST = 1.6e-3, 2e-4  # at _TYPICAL_ROWS
-_TYPICAL_ROWS = 4000
+_GATE_COST, _WEIGHT_COST = 1.6e-3, 6e-5  # at _TYPICAL_ROWS, and more with fewer
+_TYPICAL_ROWS, _MOST_STRENGTH = 4000, 10.0
 _MEMBERS, _MOST_CLASSES_FOR_MEMBERS = 5, 200
 _ALL = slice(None)
 
@@ -26,8 +27,28 @@ def member_count(members: int | None, num_classes: int) -> int:
     return members
 
 
+class _LastLayers(nn.Linear):
+    """The members' last layers side by side, as the one layer that `backbone=retrained` replaces."""
+
+    to_trained: Tensor  # added to the logits, it gives the prior under which probabilities are averaged
+
+    def __init__(self, members: int, width: int, num_classes: int) -> None:
+        super().__init__(members * width, num_classes)
+        self.members = members
+        self.register_buffer("to_trained", torch.zeros(num_classes))
+
+    def forward(self, features: Tensor) -> Tensor:
+        each = self.each(features.t().unflatten(0, (self.members, -1)), _ALL) + self.to_trained[:, None]
+        return each.log_softmax(1).logsumexp(0).t() - self.to_trained
+
+    def each(self, features: Tensor, members: slice) -> Tensor:
+        """From (members, width, N) to (members, K, N)."""
+        weights = self.weight.unflatten(1, (self.members, -1)).transpose(0, 1)
+        return weights[members] @ features + self.bias[:, None]
+
+
 class Tabular(nn.Module):
-    """Several small networks that run as one batched model, and whose logits are averaged.
+    """Several small networks that run as one batched model, and whose probabilities are averaged.
 
     Each of the first `numbers` inputs (by default, all) is also embedded piecewise-linearly between its quantiles,
     so that thresholds are easy to find. Each input has a gate, which a penalty closes unless the input is useful.
@@ -50,7 +71,7 @@ class Tabular(nn.Module):
         *,
         numbers: int | None = None,
         hidden: Sequence[int] = (128, 128),
-        dropout: float = 0.35,
+        dropout: float = 0.25,
         members: int | None = None,
     ) -> None:
         super().__init__()
@@ -71,7 +92,7 @@ class Tabular(nn.Module):
         )
         self.biases = nn.ParameterList(torch.zeros(self.members, width, 1) for width in hidden)
         self.dropout = nn.Dropout(dropout)
-        self.last = nn.Linear(self.members * widths[-1], num_classes)  # the members' last layers, side by side
+        self.last = _LastLayers(self.members, widths[-1], num_classes)
 
     def fit_inputs(self, sample: Tensor, rows: int) -> None:
         """Place the bins by a sample of the training inputs, and weaken the penalty as their number grows."""
@@ -79,12 +100,16 @@ class Tabular(nn.Module):
         places = torch.linspace(0, len(sample) - 1, _BINS + 1).long()
         self.edges.copy_(numbers.sort().values[:, places])
         self.centres.copy_(sum(self._filled(part).sum(2, keepdim=True) for part in numbers.split(256, 1)) / len(sample))
-        self.strength.fill_(_TYPICAL_ROWS / rows)
+        self.strength.fill_(min((_TYPICAL_ROWS / rows) ** 1.2, _MOST_STRENGTH))
+
+    def average_under(self, bias: Tensor) -> None:
+        """Average the members' probabilities under the prior that this bias gives, as from `head.bias_for`."""
+        self.last.to_trained.copy_(bias.clamp_min(math.log(FLOOR)))
 
     def forward(self, inputs: Tensor, held_by: Tensor | None = None) -> Tensor:
         """With `held_by`, each row gets the logits of the one member that did not train on it."""
         if held_by is None:
-            return self.last(self._features(inputs).flatten(0, 1).t().contiguous() / self.members)
+            return self.last(self._features(inputs).flatten(0, 1).t())
         logits = self.last.weight.new_zeros(len(inputs), self.last.out_features)
         for member in range(self.members):
             rows = held_by == member
@@ -93,8 +118,7 @@ class Tabular(nn.Module):
 
     def each(self, inputs: Tensor, members: slice = _ALL) -> Tensor:
         """These members' logits, as (members, N, K)."""
-        weights = self.last.weight.unflatten(1, (self.members, -1)).permute(1, 2, 0)
-        return torch.baddbmm(self.last.bias, self._features(inputs, members).mT, weights[members])
+        return self.last.each(self._features(inputs, members), members).mT
 
     def penalty(self) -> Tensor:
         squares = sum(weight.square().sum() for weight in (*self.weights, self.last.weight))
@@ -108,7 +132,7 @@ class Tabular(nn.Module):
         hidden = values * (1 + (values / _SOFT_LIMIT).square()).rsqrt() * gates
         if self.numbers:
             in_use = (self.edges.diff() > 0).sum(1).clamp_min(1)[:, None, None]
-            embedding = self.embedding[:, members].flatten(1, 2) / in_use.sqrt()
+            embedding = self.embedding[:, members].flatten(1, 2) * (_EMBEDDING_SCALE / in_use.sqrt())
             embedded = embedding @ (self._filled(values[: self.numbers]) - self.centres)
             embedded = embedded.unflatten(1, (len(gates), _EMBEDDING)).transpose(0, 1)
             hidden = torch.cat([(embedded * gates[:, : self.numbers, None]).flatten(1, 2), hidden], 1)

@@ -21,10 +21,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 from printing import print_table
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OrdinalEncoder
 from timing import duration
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -98,7 +94,7 @@ def measured(function: Callable[..., object], *arguments: object) -> tuple[float
 
     taken = seconds(lambda: function(*arguments))
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    return taken, f"{int(peak.split()[1]) / 1e6:.2f} GB"
+    return taken, f"{int(peak.split()[1]) * 1024 / 1e9:.2f} GB"
 
 
 def to_first_step(path: Path) -> None:
@@ -110,6 +106,12 @@ def to_first_step(path: Path) -> None:
 
 
 def row(folder: Path) -> Iterator[Row]:
+    # Imported here, to stay out of the processes whose memory is measured.
+    from sklearn.compose import make_column_selector, make_column_transformer
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OrdinalEncoder
+
     path = write_table(folder / "row.csv", 3000, 20, 10)
     predictor, frame = Predictor.load(train(path, "epochs=1")), pd.read_csv(path)
     labels = frame.pop("label")

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -73,6 +74,7 @@ class TableEncoder(Encoder):
                 )
             except Unusable as reason:
                 left_out[name] = reason
+        pa.default_memory_pool().release_unused()  # Arrow keeps what whole columns needed, and the peak is to come.
         told = [f"{name!r} {reason}" for name, reason in left_out.items()]
         reasons = "; ".join(told[:10]) + (f"; and {len(told) - 10} more" if len(told) > 10 else "")
         dates = [name for name, reason in left_out.items() if isinstance(reason, HoldsDates)]

@@ -66,7 +66,7 @@ class Delimited(Grid):
             line = sum(len(lines) for _, _, lines in self._records(file, 1, until=self._header_at)) + 1
             while text := file.read(characters) + file.readline():
                 if (table := self._plain(text)) is not None:
-                    yield np.arange(line, line + len(table)), [table.column(p).combine_chunks() for p in positions]
+                    yield np.arange(line, line + len(table)), [table.column(p).chunk(0) for p in positions]
                     line += len(table)
                     continue
                 lines = io.StringIO(text, newline="").readlines()

@@ -154,7 +154,8 @@ class Check:
     def reasons(self, outputs: np.ndarray, features: np.ndarray | None, mix: np.ndarray) -> list[str]:
         """Why rows with these tallies are no blend of the classes, if they are not. `mix` is a first guess."""
         blend = self.outputs.blend(outputs, mix)
-        misplaced = self.outputs.misfit(outputs, blend).max()
+        # The blend shuns a class with too few rows for a histogram, which the first guess may have found.
+        misplaced = min(self.outputs.misfit(outputs, shares).max() for shares in (blend, mix))
         found = []
         if misplaced > (_OUTPUT_TOLERANCE if features is None else _GROSS_CHANGE):
             found.append(f"The model's outputs fit no mix of the classes: {misplaced:.0%} of them are out of place.")

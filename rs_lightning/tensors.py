@@ -51,7 +51,8 @@ def sent(values: Tensor, device: torch.device) -> Tensor:
 @contextmanager
 def exact_kernels() -> Iterator[None]:
     """No TF32 and no varying algorithms, so that a model predicts as it was scored."""
-    backends, cudnn = torch.backends, torch.backends.cudnn
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
     wanted: list[tuple[Any, str, Any]] = [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
     # Parents first: a precision that is only inherited then needs no change, and stays inherited afterwards.
     wanted += [(part, "fp32_precision", "ieee") for part in (backends, cudnn, cudnn.conv, backends.cuda.matmul)]

@@ -25,7 +25,8 @@ def teamwork() -> Iterator[None]:
     if _teams:
         yield
         return
-    _teams.append(met := [])
+    met: list[Peers] = []
+    _teams.append(met)
     status = 1
     try:
         yield

@@ -71,7 +71,7 @@ def _start(job: Job) -> Any:
         own = wandb.setup(wandb.Settings(mode=given.pop("mode")) if "mode" in given else None).settings
     except (wandb.Error, ValueError) as error:
         raise InputError(f"wandb refuses its settings. Check WANDB_* and wandb/settings: {error}") from error
-    options = {"name": own.run_name or job.name, "group": own.run_group or job.sweep}
+    options: dict[str, Any] = {"name": own.run_name or job.name, "group": own.run_group or job.sweep}
     if not own.sweep_id:  # an agent has chosen these
         options |= {"id": job.run_id, "project": own.project or "rs_lightning"}
     options |= {"dir": job.directory, "config": job.config, **given}

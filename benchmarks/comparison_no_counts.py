@@ -40,4 +40,4 @@ def measure(ratio: int, runs: Path) -> list[str]:
 if __name__ == "__main__":
     runs = parser(__doc__).parse_args().runs
     header = ["Imbalance", *(METHODS[name] for name in COMPARED), "No counts − counts"]
-    print_table(header, (measure(ratio, runs) for ratio in (1000, 100_000)), title="Balanced accuracy, %")
+    print_table(header, (measure(ratio, runs) for ratio in (100_000, 1000)), title="Balanced accuracy, %")

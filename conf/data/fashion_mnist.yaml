@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /backbone: cnn
+  - override /optimizer: adamw_strong
 
 data:
   name: fashion_mnist
@@ -11,4 +12,5 @@ data:
   shift: 1
   flip: true
 
-epochs: 15
+epochs: 25
+monitor: null # at 100:1, a few rare rows would choose the epoch

@@ -3,6 +3,7 @@
 defaults:
   - override /data: fashion_mnist
   - override /backbone: mlp
+  - override /optimizer: adam
 
 data:
   train_size: 5000
@@ -12,6 +13,7 @@ data:
 
 epochs: 5
 lr: 0.003
+monitor: val/uniform/balanced_accuracy
 plots: false
 
 hydra:

@@ -99,7 +99,8 @@ class Tabular(nn.Module):
         numbers = sample.flatten(1)[:, : self.numbers].t()
         places = torch.linspace(0, len(sample) - 1, _BINS + 1).long()
         self.edges.copy_(numbers.sort().values[:, places])
-        self.centres.copy_(sum(self._filled(part).sum(2, keepdim=True) for part in numbers.split(256, 1)) / len(sample))
+        sums = torch.stack([self._filled(part).sum(2, keepdim=True) for part in numbers.split(256, 1)])
+        self.centres.copy_(sums.sum(0) / len(sample))
         self.strength.fill_(min((_TYPICAL_ROWS / rows) ** 1.2, _MOST_STRENGTH))
 
     def average_under(self, bias: Tensor) -> None:

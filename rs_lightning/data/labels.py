@@ -136,7 +136,7 @@ def _find_classes(names: Sequence[str], classes: Sequence[str], keys: Sequence[C
         index: dict[str, int] = {}
         for code, name in enumerate(classes if (found < 0).any() else []):
             index[key(name)] = -1 if key(name) in index else code
-        found[found < 0] = [index.get(key(names[position]), -1) for position in np.flatnonzero(found < 0)]
+        found[found < 0] = [index.get(key(names[position]), -1) for position in np.flatnonzero(found < 0).tolist()]
     return found
 
 

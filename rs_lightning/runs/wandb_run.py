@@ -88,7 +88,7 @@ def _start(job: Job) -> Any:
     if own.mode not in ("offline", "dryrun"):
         try:
             if wandb.login(prompt=False, verify=False):
-                return wandb.init(**{"resume": "allow"} | options)
+                return wandb.init(**dict(options, resume=options.get("resume", "allow")))
             reason = " has no login, so it"
         except wandb.Error as error:
             reason = f" could not connect ({error}), so it"

@@ -40,7 +40,7 @@ class ColumnReader:
                 values[:, index] = self._codes(rows, index) if "categories" in column else rows.numbers(name)
         if rows.new:
             inside = (values >= self._low) & (values <= self._high)
-            for index in np.flatnonzero(~inside.all(axis=0)):
+            for index in np.flatnonzero(~inside.all(axis=0)).tolist():
                 self._check_empty(rows, self._columns[index], np.isnan(values[:, index]))
                 self._check_range(rows, index, values[:, index])
         return values

@@ -67,7 +67,7 @@ class Marks:
 def _proof(cells: Cells) -> str:
     """The marks that some cell proves to be decimal, by being a number under that mark only."""
     proven = set()
-    if is_text(cells):  # Arrow settles the plain numbers, which are most.
+    if not isinstance(cells, np.ndarray) and is_text(cells):  # Arrow settles the plain numbers, which are most.
         cells = cells.filter(pc.invert(pc.match_substring_regex(cells, rf"^({_EITHER}|[^.,]*)$")))
         for mark in ".," if len(cells) else "":
             plain = pc.match_substring_regex(cells, rf"^-?[0-9]+[{mark}][0-9]+$")
@@ -79,7 +79,7 @@ def _proof(cells: Cells) -> str:
 
 def _with_marks(cells: Cells) -> set[str]:
     if isinstance(cells, np.ndarray):
-        values = cells if cells.dtype == object else []
+        values = cells.tolist() if cells.dtype == object else []
     else:
         values = cells.unique().to_pylist() if is_text(cells) or declares_categories(cells) else []
     return {cell for cell in values if isinstance(cell, str) and ("." in cell or "," in cell)}

@@ -1,6 +1,7 @@
 """The table recipe as a scikit-learn estimator."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -93,6 +94,8 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
         )
         model = fit_in_memory(source, config, weights, torch.device(self.device), verbose=bool(self.verbose))
         self.classes_, self._model = classes, model
+        if self.device == "cpu":  # in float32 a row's last digit depends on its place, which scikit-learn forbids
+            model = replace(model, backbone=deepcopy(model.backbone).double())
         self._predictor = Predictor(Inference(model, self.device))
         return self
 

@@ -48,7 +48,7 @@ def claims(rows=600, seed=0, share=0.2):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return quick(head="responsible").fit(*claims())
+    return quick(head="responsible", epochs=30).fit(*claims())
 
 
 @pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas])

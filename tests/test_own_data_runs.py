@@ -177,7 +177,7 @@ def test_an_earlier_run_with_new_classes(tmp_path):
     with pytest.raises(SystemExit, match="another kind of data"):
         train(tmp_path / "other", *arrays(tmp_path, POINTS), *backbone)
     old, new = (load_file(tmp_path / run / "model/weights.safetensors") for run in ("old", "new"))
-    assert torch.equal(old["backbone.4.weight"], new["backbone.body.4.weight"])
+    assert torch.equal(old["backbone.weights.1"], new["backbone.body.weights.1"])
     shutil.rmtree(tmp_path / "old")
     assert_reproduces(result, Predictor.load(tmp_path / "new"), table, table.outcome)
 

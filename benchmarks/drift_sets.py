@@ -42,7 +42,7 @@ def trained(name, rows, args):
         rows[~held].to_csv(folder / "train.csv", index=False)
         rows[held].to_csv(folder / "test.csv", index=False)
         files = [f"data.path={folder / 'train.csv'}", f"data.test_path={folder / 'test.csv'}"]
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             rs_train(["data=table", *files, "data.label=label", f"hydra.run.dir={folder / 'run'}"])
     return Predictor.load(folder / "run"), rows[held]
 

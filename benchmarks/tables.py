@@ -24,6 +24,7 @@ from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
+import rs_lightning.runs.run  # noqa: F401  (imports are not timed)
 from rs_lightning import Predictor
 from rs_lightning.commands.train import main
 

@@ -44,6 +44,17 @@ def test_ties_and_wild_values_stay_finite_and_bounded():
     assert_close(network(torch.full((1, 3), 1e6)), network(torch.full((1, 3), 1e4)), atol=1e-4, rtol=0)
 
 
+def test_a_sharp_step_gets_a_narrow_bin_and_labels_of_noise_get_none():
+    x = torch.rand(2000, 2)
+    plain, told = Tabular([2], 2), Tabular([2], 2)
+    plain.fit_inputs(x, len(x))
+    told.fit_inputs(x, len(x), (x[:, 0] > 0.345).long())
+    below, above = told.edges[0][told.edges[0] < 0.345].max(), told.edges[0][told.edges[0] > 0.345].min()
+    assert above - below < 0.01
+    assert_close(told.edges[1], plain.edges[1])
+    assert_close(plain.edges, x.quantile(torch.linspace(0, 1, 17), 0).T, atol=0.005, rtol=0)
+
+
 def test_a_member_never_learns_from_the_rows_that_it_holds_out():
     x, y, held_by = torch.randn(40, 4), torch.randint(3, (40,)), torch.arange(40) % 5
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from rs_lightning.backbones.bins import bin_edges
 from rs_lightning.errors import InputError
 from rs_lightning.mix import FLOOR
 
@@ -50,8 +51,8 @@ class _LastLayers(nn.Linear):
 class Tabular(nn.Module):
     """Several small networks that run as one batched model, and whose probabilities are averaged.
 
-    Each of the first `numbers` inputs (by default, all) is also embedded piecewise-linearly between its quantiles,
-    so that thresholds are easy to find. Each input has a gate, which a penalty closes unless the input is useful.
+    Each of the first `numbers` inputs (by default, all) is also embedded piecewise-linearly over some bins, so that
+    thresholds are easy to find. Each input has a gate, which a penalty closes unless the input is useful.
 
     >>> rows = torch.randn(100, 8)
     >>> network = Tabular([8], 3)
@@ -94,11 +95,11 @@ class Tabular(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.last = _LastLayers(self.members, widths[-1], num_classes)
 
-    def fit_inputs(self, sample: Tensor, rows: int) -> None:
-        """Place the bins by a sample of the training inputs, and weaken the penalty as their number grows."""
+    def fit_inputs(self, sample: Tensor, rows: int, labels: Tensor | None = None) -> None:
+        """Place the bins by a sample of the training inputs and its labels, and weaken the penalty as `rows` grows."""
         numbers = sample.flatten(1)[:, : self.numbers].t()
-        places = torch.linspace(0, len(sample) - 1, _BINS + 1).long()
-        self.edges.copy_(numbers.sort().values[:, places])
+        for edges, values in zip(self.edges, numbers, strict=True):
+            edges.copy_(bin_edges(values, labels, _BINS))
         sums = torch.stack([self._filled(part).sum(2, keepdim=True) for part in numbers.split(256, 1)])
         self.centres.copy_(sums.sum(0) / len(sample))
         self.strength.fill_(min((_TYPICAL_ROWS / rows) ** 1.2, _MOST_STRENGTH))

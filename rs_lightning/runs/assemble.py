@@ -106,7 +106,7 @@ def _backbone(config: Mapping[str, Any], examples: Examples) -> tuple[Any, dict[
         choose_landmarks(backbone, examples.data, config["seed"])
     if isinstance(backbone, Tabular) and (data := examples.data):
         rows = torch.randperm(len(data.train))[:_QUANTILE_SAMPLE]
-        backbone.fit_inputs(data.encoder.scale(data.train.inputs[rows]), len(data.train))
+        backbone.fit_inputs(data.encoder.scale(data.train.inputs[rows]), len(data.train), data.train.labels[rows])
     return backbone, arguments
 
 

@@ -153,15 +153,15 @@ class Check:
 
     def reasons(self, outputs: np.ndarray, features: np.ndarray | None, mix: np.ndarray) -> list[str]:
         """Why rows with these tallies are no blend of the classes, if they are not. `mix` is a first guess."""
-        blend = self.outputs.blend(outputs, mix)
-        # The blend shuns a class with too few rows for a histogram, which the first guess may have found.
-        misplaced = min(self.outputs.misfit(outputs, shares).max() for shares in (blend, mix))
+        # Either mix may fit. The outputs' own blend shuns a class with few rows, and is misled by an ensemble.
+        mixes = (self.outputs.blend(outputs, mix), mix)
+        misplaced = min(self.outputs.misfit(outputs, shares).max() for shares in mixes)
         found = []
         if misplaced > (_OUTPUT_TOLERANCE if features is None else _GROSS_CHANGE):
             found.append(f"The model's outputs fit no mix of the classes: {misplaced:.0%} of them are out of place.")
         if features is None or self.features is None:
             return found
-        if not found and self.features.harm(features, blend) <= _FEATURE_TOLERANCE:
+        if not found and min(self.features.harm(features, shares) for shares in mixes) <= _FEATURE_TOLERANCE:
             return []
         return self.features.moved(features) + found or ["The columns and the outputs point to different mixes."]
 

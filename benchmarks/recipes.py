@@ -1,9 +1,9 @@
-"""The recipes for frozen features and long-tailed images, through rs-train. Each case prints a Markdown table.
+"""The recipes for frozen features, Shuttle and long-tailed images, through rs-train. Each case prints a table.
 
     python benchmarks/recipes.py text --data FOLDER
 
 FOLDER holds r52_train.csv, r52_test.csv, text/trec50.csv and text/banking77.csv (with the columns `label` and `text`,
-and `split` in the last), or cifar10.npz. Further arguments go to every run.
+and `split` in the last), shuttle.csv (label `Class`) or cifar10.npz. Further arguments go to every run.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def train(run, *overrides):
     return 100 * json.loads((run / "result.json").read_bytes())["test"]["uniform"]["balanced_accuracy"]
 
 
-def print_heads(sets, seeds, scratch):
+def print_heads(sets, seeds, scratch, heads=HEADS):
     """A seed sets the order of the batches and, unless the set's own options say otherwise, the splits."""
 
     def cell(name, head):
@@ -37,7 +37,7 @@ def print_heads(sets, seeds, scratch):
         scores = [train(Path(tempfile.mkdtemp(dir=scratch)), *run) for run in runs]
         return f"{np.mean(scores):.1f} ({', '.join(f'{score:.1f}' for score in scores)})"
 
-    print_table(["Data", *HEADS], ([name, *(cell(name, head) for head in HEADS)] for name in sets))
+    print_table(["Data", *heads], ([name, *(cell(name, head) for head in heads)] for name in sets))
 
 
 def text(data, seeds, scratch, overrides):
@@ -58,6 +58,11 @@ def images(data, seeds, scratch, overrides):
     )
 
 
+def shuttle(data, seeds, scratch, overrides):
+    options = ["data=table", f"data.path={data}/shuttle.csv", "data.label=Class", *overrides]
+    print_heads({"Shuttle": options}, seeds, scratch, heads=("responsible", "resampled"))
+
+
 def long_tail(data, seeds, scratch, overrides):
     """The CIFAR-10-LT recipes, cut down for a CPU: the small CNN, 3,000 images and 30 epochs."""
     small = ["data=arrays", f"data.path={data}/cifar10.npz", "data.train_size=3000", "data.test_size=3000", *overrides]
@@ -75,7 +80,7 @@ def long_tail(data, seeds, scratch, overrides):
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (text, images, long_tail)}
+    cases = {case.__name__: case for case in (text, images, shuttle, long_tail)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--data", type=Path, required=True, metavar="FOLDER")

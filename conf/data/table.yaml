@@ -25,4 +25,4 @@ data:
   sheet: null
   decimal: null # point or comma; null goes by the file's numbers
 
-epochs: auto # 20, or up to 150 where that gives under auto_steps steps
+epochs: auto # 20, or from 5 to 150 to bring the steps within auto_steps

@@ -33,7 +33,7 @@ NUMBER_LIKE = st.one_of(
 @given(st.lists(NUMBER_LIKE, min_size=1, max_size=4), st.sampled_from([".", ",", ",."]))
 def test_a_column_of_numbers_means_what_its_cells_do(cells, marks):
     expected = [number_of(cell, marks) for cell in cells]
-    for stored in pa.array(cells, pa.string()), as_objects(cells):
+    for stored in pa.array(cells, pa.string()), pa.chunked_array([cells], pa.string()), as_objects(cells):
         values, unread = parse_numbers(stored, marks)
         assert unread.tolist() == [number is None for number in expected]
         np.testing.assert_array_equal(values, [np.nan if n is None or np.isinf(n) else n for n in expected])

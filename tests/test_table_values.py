@@ -39,6 +39,13 @@ def test_storage_changes_nothing(frame, tmp_path, form):
     assert_allclose(inputs(encoder, FORMS[form](frame)), inputs(encoder, tmp_path / "t.csv"), atol=1e-5)
 
 
+@pytest.mark.parametrize("word", ["NaN", "inf"])
+def test_a_number_that_is_not_finite_is_a_gap_in_training(frame, tmp_path, word):
+    frame["dose"] = frame.dose.mask(frame.index == 7)
+    frame.to_csv(tmp_path / "t.csv", index=False, na_rep=word)
+    assert_allclose(inputs(encoder_of(tmp_path / "t.csv"), frame), inputs(encoder_of(frame), frame), atol=1e-6)
+
+
 def test_a_served_row_is_its_row_of_the_table(frame):
     encoder = encoder_of(frame, categorical=["dose"])
     for row in frame.iloc[4], frame.iloc[4].to_dict(), frame.astype(str).iloc[4].to_dict():

@@ -116,6 +116,7 @@ def parse_numbers(cells: Cells, marks: str) -> tuple[np.ndarray, np.ndarray]:
             codes, others = np.arange(len(rest)), list(cells.take(rest))
         numbers = [number_of(cell, marks) for cell in others]
         unread[rest] = np.array([number is None for number in numbers])[codes]
+        values = values.copy()  # Arrow lends its memory read-only
         values[rest] = np.array([_finite(number) for number in numbers])[codes]
     return values, unread
 
@@ -161,15 +162,15 @@ def _converted(cells: Cells, marks: str) -> np.ndarray:
         return np.full(len(cells), np.nan)
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     if any(is_kind(cells.type) for is_kind in kinds):
-        return np.array(cells.cast(pa.float64(), safe=False))
+        return np.asarray(cells.cast(pa.float64(), safe=False))
     values = np.full(len(cells), np.nan)
     if not is_text(cells):
         return values
     if marks == ".":
         with suppress(pa.ArrowInvalid):
-            return np.array(_floats(cells))
+            return np.asarray(_floats(cells))
         with suppress(pa.ArrowInvalid):
-            return np.array(_floats(pc.if_else(pc.is_in(cells, _GAPS), None, cells)))
+            return np.asarray(_floats(pc.if_else(pc.is_in(cells, _GAPS), None, cells)))
     plain = pc.match_substring_regex(cells, _PLAIN.get(marks, _PLAIN[""])).fill_null(False)
     values[np.asarray(plain)] = pc.replace_substring(cells.filter(plain), ",", ".").cast(pa.float64())
     return values

@@ -11,13 +11,13 @@ from sklearn.metrics import average_precision_score
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
-from rs_lightning import Classifier, EmpiricalHead, Predictor
+from rs_lightning import Classifier, EmpiricalHead, Predictor, TableClassifier
 from rs_lightning.backbones import Tabular
 from rs_lightning.commands.train import main
 from rs_lightning.data.table_source import frame_source
 from rs_lightning.runs.examples import split_examples
 from rs_lightning.runs.in_memory import table_config
-from rs_lightning.training.ensemble import EnsembleClassifier
+from rs_lightning.training.ensemble import EnsembleClassifier, rare_repeats
 
 
 def fitted_network(x, **options):
@@ -68,6 +68,14 @@ def test_a_member_never_learns_from_the_rows_that_it_holds_out():
 
     before, after = first_layer(y), first_layer(torch.where(held_by == 2, (y + 1) % 3, y))
     assert [torch.equal(a, b) for a, b in zip(before, after, strict=True)] == [False, False, True, False, False]
+
+
+@pytest.mark.parametrize("head", ["responsible", "batch_counts", "weighted"])
+def test_repeating_a_very_rare_class_leaves_its_probability_true(head):
+    assert rare_repeats([7992, 8, 0]).tolist() == [1, 7, 1]
+    x, y = np.random.default_rng(0).normal(size=(8000, 1)), np.arange(8000) < 8  # the input tells nothing
+    model = TableClassifier(head, hidden=[8], epochs=6).fit(x, y, sample_weight=np.ones(8000))  # keeps the last epoch
+    assert model.predict_proba(x)[:, 1].mean() == pytest.approx(0.001, rel=0.4)
 
 
 def claims(rows=600):

@@ -10,7 +10,7 @@ data:
   val_fraction: null # each member holds out a fold of its own; a number gives them one validation split
 
 batch_size: 256
-auto_steps: [400, 1000]
+auto_steps: [300, 1000]
 lr: 0.02
 monitor: val/trained/pr_auc # a lone member's NLL turns up while the ensemble still improves
 patience: 20

@@ -15,15 +15,20 @@ IGNORED = -100
 _SHARE_OF_FREE_GPU_MEMORY = 0.25
 
 
-def global_batches(split: Split, size: int, order: str, stream: np.random.Generator) -> list[np.ndarray]:
-    """One epoch's indices: "shuffled", "ordered", one "group" to a batch, or "balanced" over classes."""
+def global_batches(
+    split: Split, size: int, order: str, stream: np.random.Generator, repeats: Tensor | None = None
+) -> list[np.ndarray]:
+    """One epoch's indices: "shuffled", "ordered", one "group" to a batch, or "balanced" over classes.
+
+    In a shuffled one, each class's rows stand as often as `repeats` says.
+    """
     if order == "ordered":
         return _cut(np.arange(len(split)), size)
     if order == "balanced":
         labels = split.labels.numpy()
         odds = 1 / np.bincount(labels)[labels]
         return _cut(stream.choice(len(split), len(split), p=odds / odds.sum()), size)
-    shuffled = stream.permutation(len(split))
+    shuffled = stream.permutation(np.arange(len(split)).repeat(1 if repeats is None else repeats[split.labels]))
     if order == "shuffled":
         return _cut(shuffled, size)
     assert split.groups is not None
@@ -57,6 +62,7 @@ class Batches:
     device: torch.device = torch.device("cpu")
     workers: int = 0
     least: int = 1
+    repeats: Tensor | None = None
 
     def __post_init__(self) -> None:
         self._length = len(self._global(0))
@@ -88,7 +94,9 @@ class Batches:
         return np.resize(np.concatenate([own, others]), self.least)
 
     def _global(self, epoch: int) -> list[np.ndarray]:
-        return global_batches(self.split, self.size, self.order, np.random.default_rng([self.seed, epoch]))
+        return global_batches(
+            self.split, self.size, self.order, np.random.default_rng([self.seed, epoch]), self.repeats
+        )
 
     def _read(self, indices: Sequence[Tensor]) -> Iterable[Tensor]:
         inputs = self._inputs

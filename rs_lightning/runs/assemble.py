@@ -26,7 +26,7 @@ from rs_lightning.targets import build, completed, locate, parameters
 from rs_lightning.training.batch_forms import backbone_logits
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.data_module import DataModule
-from rs_lightning.training.ensemble import EnsembleClassifier
+from rs_lightning.training.ensemble import EnsembleClassifier, rare_repeats
 from rs_lightning.vocabulary import MOST_DENSE_CLASSES
 
 _MANY_CLASSES = 500
@@ -83,8 +83,10 @@ def assemble(config: Mapping[str, Any], examples: Examples, whole: SavedModel, d
         loading = {"batches": loading["batches"], "workers": loading["workers"], "shift": 0, "flip": False}
         model = _classifier(config, whole, whole.backbone.last, whole.backbone.last_config(), scheduler)
     else:
-        data = examples.data
-        model = _classifier(config, whole, whole.backbone, whole.backbone_config, scheduler)
+        data, repeating = examples.data, {}
+        if isinstance(whole.backbone, Tabular) and loading["batches"] == "shuffled":
+            loading |= (repeating := {"repeats": rare_repeats(examples.counts["train"])})
+        model = _classifier(config, whole, whole.backbone, whole.backbone_config, scheduler, **repeating)
     return Assembly(model, DataModule(data, config["batch_size"], seed=config["seed"], **loading), data)
 
 
@@ -111,7 +113,12 @@ def _backbone(config: Mapping[str, Any], examples: Examples) -> tuple[Any, dict[
 
 
 def _classifier(
-    config: Mapping[str, Any], whole: SavedModel, backbone: nn.Module, backbone_config: dict[str, Any], scheduler: Any
+    config: Mapping[str, Any],
+    whole: SavedModel,
+    backbone: nn.Module,
+    backbone_config: dict[str, Any],
+    scheduler: Any,
+    **options: Any,
 ) -> Classifier:
     model = (EnsembleClassifier if isinstance(backbone, Tabular) else Classifier)(
         backbone,
@@ -122,6 +129,7 @@ def _classifier(
         lr=learning_rate(config),
         label_smoothing=config["label_smoothing"],
         confusion=config.get("confusion") != "sparse",
+        **options,
     )
     model.backbone_config = backbone_config
     return model

@@ -28,6 +28,7 @@ class DataModule(LightningDataModule):
         workers: int,
         mixup: float | None = None,
         cutmix: float | None = None,
+        repeats: Tensor | None = None,
     ) -> None:
         super().__init__()
         if batches == "group" and data.train.groups is None:
@@ -38,7 +39,7 @@ class DataModule(LightningDataModule):
         if (mixup or cutmix) and example.ndim != 4:
             raise InputError("data.mixup and data.cutmix blend images, and this data has none. Set both to null.")
         self._mix = mixer(len(data.classes), mixup, cutmix) if mixup or cutmix else None
-        self.data, self.batch_size, self.seed = data, batch_size, seed
+        self.data, self.batch_size, self.seed, self.repeats = data, batch_size, seed, repeats
         self.order, self.shift, self.flip, self.workers = batches, shift, flip, workers
         scaled = data.encoder.scale(example)
         dense = scaled.is_floating_point()  # token ids are small, but their activations are not
@@ -47,7 +48,8 @@ class DataModule(LightningDataModule):
     def train_dataloader(self) -> Batches:
         trainer = self.trainer
         epoch = int if trainer is None else lambda: trainer.current_epoch
-        return self._batches(self.data.train, self.batch_size, self._augment, order=self.order, epoch=epoch, least=2)
+        options = {"order": self.order, "epoch": epoch, "least": 2, "repeats": self.repeats}
+        return self._batches(self.data.train, self.batch_size, self._augment, **options)
 
     def val_dataloader(self) -> Batches | list[Batches]:
         return self._batches(self.data.val, self.evaluation_size, self.data.encoder.scale) if self.data.val else []

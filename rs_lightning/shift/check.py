@@ -20,7 +20,7 @@ _MOST_COLUMNS, _MOST_COUNTS = 256, 250_000
 _RELEVANCE_ROWS, _RELEVANCE_CLASSES = 4000, 32
 # The share of the outputs that may be out of place. An ensemble's differ from its members' held-out ones, so where
 # there are features to go by, only a gross change counts.
-_OUTPUT_TOLERANCE, _GROSS_CHANGE = 0.1, 0.3
+_OUTPUT_TOLERANCE, _GROSS_CHANGE = 0.1, 0.5
 _FEATURE_TOLERANCE = 0.03  # the columns' shares that are out of place, summed with their relevance as weights
 _IGNORED = 0.05  # the relevance that a model gives to a column of noise
 _MOST_NAMED = 5
@@ -151,17 +151,22 @@ class Check:
             return logits.softmax(1).sum(0, keepdim=True).cpu().numpy()
         return tally(_bins(self.outputs.columns, _margins(scores)))
 
-    def reasons(self, outputs: np.ndarray, features: np.ndarray | None, mix: np.ndarray) -> list[str]:
-        """Why rows with these tallies are no blend of the classes, if they are not. `mix` is a first guess."""
-        # Either mix may fit. The outputs' own blend shuns a class with few rows, and is misled by an ensemble.
-        mixes = (self.outputs.blend(outputs, mix), mix)
-        misplaced = min(self.outputs.misfit(outputs, shares).max() for shares in mixes)
+    def reasons(self, outputs: np.ndarray, features: np.ndarray | None, mix: np.ndarray, *, lags: bool) -> list[str]:
+        """Why rows with these tallies are no blend of the classes, if they are not.
+
+        The features must fit the estimate `mix`, since a new class may pass for some other mix of rare ones. Only if
+        it `lags` behind the rows, as a tracker's does, will the outputs' best blend do in its place.
+        """
+        blend = self.outputs.blend(outputs, mix)
+        # The blend shuns a class with too few rows for a histogram, which the estimate may have found.
+        misplaced = min(self.outputs.misfit(outputs, shares).max() for shares in (blend, mix))
         found = []
         if misplaced > (_OUTPUT_TOLERANCE if features is None else _GROSS_CHANGE):
             found.append(f"The model's outputs fit no mix of the classes: {misplaced:.0%} of them are out of place.")
         if features is None or self.features is None:
             return found
-        if not found and min(self.features.harm(features, shares) for shares in mixes) <= _FEATURE_TOLERANCE:
+        harm = min(self.features.harm(features, shares) for shares in ([mix, blend] if lags else [mix]))
+        if not found and harm <= _FEATURE_TOLERANCE:
             return []
         return self.features.moved(features) + found or ["The columns and the outputs point to different mixes."]
 

@@ -69,8 +69,8 @@ class Estimator:
             return found
         return found | {"features": self.check.features.tally(features, len(scores))}
 
-    def reasons(self, tallies: Mapping[str, np.ndarray], mix: np.ndarray) -> list[str]:
-        return self.check.reasons(tallies["outputs"], tallies.get("features"), mix) if self.check else []
+    def reasons(self, tallies: Mapping[str, np.ndarray], mix: np.ndarray, *, lags: bool = False) -> list[str]:
+        return self.check.reasons(tallies["outputs"], tallies.get("features"), mix, lags=lags) if self.check else []
 
     def _if_only_the_mix_changed(self, scores: Tensor, confidence: float) -> ShiftEstimate:
         calibration, known = self.calibration, self.trained > 0

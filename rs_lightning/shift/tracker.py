@@ -95,7 +95,7 @@ class PriorTracker:
 
     def _review(self) -> None:
         mix = self.prior[self._known.numpy()]
-        self.reasons = self.shift.estimator.reasons(self._recent, mix) if self._recent else []
+        self.reasons = self.shift.estimator.reasons(self._recent, mix, lags=True) if self._recent else []
 
     def _absorb(self, likelihood: torch.Tensor) -> None:
         rows = len(likelihood)

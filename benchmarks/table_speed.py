@@ -2,7 +2,7 @@
 
     python benchmarks/table_speed.py [row] [files] [memory] [start] [wide]
 
-Times are CPU seconds of all threads, without imports. Peak memory is that of a whole process, on Linux.
+Times are by the clock, without imports. Peak memory is that of a whole process, on Linux.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -75,9 +76,9 @@ def in_turns(*rivals: Callable[[], object], rounds: int) -> list[float]:
 
 
 def seconds(function: Callable[[], object]) -> float:
-    start = time.process_time()
+    start = time.perf_counter()
     function()
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def compared(measure: str, ours: float, rival: str, theirs: float, peak: str = "") -> Row:
@@ -126,12 +127,12 @@ def row(folder: Path) -> Iterator[Row]:
 
 
 def files(folder: Path) -> Iterator[Row]:
-    for rows, numbers, categories in (100_000, 20, 10), (10_000, 0, 300):
-        run = train(write_table(folder / "old.csv", 2000, numbers, categories), "epochs=1")
+    for (rows, numbers, categories), backbone in product([(100_000, 20, 10), (10_000, 0, 300)], ["tabular", "mlp"]):
+        run = train(write_table(folder / "old.csv", 2000, numbers, categories), "epochs=1", f"backbone={backbone}")
         new = write_table(folder / "new.csv", rows, numbers, categories)
         arguments = [run, new, "--output", folder / "out.csv"]
         ours, theirs = in_turns(partial(quietly, rs_predict, arguments), partial(pd.read_csv, new), rounds=5)
-        yield compared(f"`rs-predict`, {rows:,} × {numbers + categories}", ours, "`read_csv`", theirs)
+        yield compared(f"`rs-predict`, {rows:,} × {numbers + categories}, `{backbone}`", ours, "`read_csv`", theirs)
 
 
 def memory(folder: Path) -> Iterator[Row]:

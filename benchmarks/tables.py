@@ -1,4 +1,4 @@
-"""The default table recipe beside a plain MLP and boosted trees, on the same splits and one core.
+"""The default table recipe beside boosted trees, on the same splits and one core.
 
     python benchmarks/tables.py FOLDER --work SCRATCH
 
@@ -12,7 +12,6 @@ import multiprocessing
 import resource
 import time
 from contextlib import redirect_stderr, redirect_stdout
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -42,12 +41,12 @@ def split(path, seed):
     return train_test_split(table, test_size=1 / 3, stratify=table.label, random_state=seed)
 
 
-def ours(train, test, seed, folder, overrides=()):
+def ours(train, test, seed, folder):
     train.to_csv(folder / "train.csv", index=False)
     test.to_csv(folder / "test.csv", index=False)
     data = ["data=table", f"data.path={folder / 'train.csv'}", f"data.test_path={folder / 'test.csv'}"]
     seeds = [f"seed={seed}", f"data_seed={seed}"]
-    main([*data, "data.label=label", *seeds, "plots=false", *overrides, f"hydra.run.dir={folder / 'run'}"])
+    main([*data, "data.label=label", *seeds, "plots=false", f"hydra.run.dir={folder / 'run'}"])
     return Predictor.load(folder / "run").predict_proba(folder / "test.csv")
 
 
@@ -67,12 +66,7 @@ def catboost(train, test, seed, folder):
     return model.predict_proba(test.drop(columns="label"))
 
 
-METHODS = {
-    "default": ours,
-    "mlp": partial(ours, overrides=["backbone=mlp"]),
-    "boosting": boosting,
-    "catboost": catboost,
-}
+METHODS = {"default": ours, "boosting": boosting, "catboost": catboost}
 
 
 def measure(method, path, seed, folder):

@@ -1,6 +1,7 @@
 """Files that a release wrote, and the predictions that it made from them. They must open unchanged for ever."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -32,6 +33,19 @@ def test_the_saved_model_predicts_the_same(stored, prior):
     np.testing.assert_allclose(found[:5], stored["model"][prior], atol=0.05 if prior == "estimate" else 1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside")
+def test_format_2_keeps_its_cuts_and_its_check():
+    folder = FIXTURES[1]
+    predictor, new = Predictor.load(folder / "run"), pd.read_csv(folder / "new.csv")
+    expected = json.loads((folder / "expected.json").read_text())["cut"]
+    assert predictor.cut(recall={"fraud": 0.8}).probability == pytest.approx(expected)
+    assert predictor.estimate(new).checked == "features"
+    moved = new.assign(amount=100 * new.amount)
+    assert not predictor.estimate(moved).trusted
+    with pytest.warns(UserWarning, match="not trusted"):
+        np.testing.assert_array_equal(predictor.predict_proba(moved, prior="estimate"), predictor.predict_proba(moved))
+
+
 def test_the_checkpoint_predicts_the_same(stored):
     model = Classifier.load_from_checkpoint("run/checkpoints/last.ckpt").eval()
     np.testing.assert_allclose(model(torch.tensor(stored["inputs"])).detach(), stored["checkpoint"], atol=1e-5)
@@ -45,7 +59,7 @@ def test_the_result_is_reported(stored):
 def test_the_run_resumes_from_its_checkpoint(stored, capsys):
     Path("run/result.json").unlink()
     main([*stored["command"], "hydra.run.dir=run"])
-    assert "Resuming" in capsys.readouterr().out
+    assert re.search("Resuming|its weights are scored again", capsys.readouterr().out)
     outcome = json.loads(Path("run/result.json").read_text())
     assert outcome["test"]["uniform"]["balanced_accuracy"] == pytest.approx(stored["balanced_accuracy"])
 

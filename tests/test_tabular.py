@@ -31,8 +31,7 @@ def test_the_output_is_the_members_mean_or_the_one_that_held_the_row_out(options
     x = torch.randn(30, 4)
     network = fitted_network(x, **options)
     each, held_by = network.each(x), torch.arange(30) % network.members
-    network.average_under(bias := torch.tensor([0.0, -2, -5]))
-    assert_close((network(x) + bias).softmax(1), (each + bias).softmax(2).mean(0))
+    assert_close(network(x), each.mean(0))
     assert_close(network(x, held_by), torch.stack([each[member, row] for row, member in enumerate(held_by)]))
     assert_close(network(x[:1]), network(x)[:1])
 

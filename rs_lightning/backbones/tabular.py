@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from rs_lightning.backbones.bins import bin_edges
 from rs_lightning.errors import InputError
-from rs_lightning.mix import FLOOR
 
 _BINS, _EMBEDDING, _EMBEDDING_SCALE = 16, 4, 1.5
 _SOFT_LIMIT = 3.0  # standard deviations
@@ -31,16 +30,13 @@ def member_count(members: int | None, num_classes: int) -> int:
 class _LastLayers(nn.Linear):
     """The members' last layers side by side, as the one layer that `backbone=retrained` replaces."""
 
-    to_trained: Tensor  # added to the logits, it gives the prior under which probabilities are averaged
-
     def __init__(self, members: int, width: int, num_classes: int) -> None:
         super().__init__(members * width, num_classes)
         self.members = members
-        self.register_buffer("to_trained", torch.zeros(num_classes))
 
     def forward(self, features: Tensor) -> Tensor:
-        each = self.each(features.t().unflatten(0, (self.members, -1)), _ALL) + self.to_trained[:, None]
-        return each.log_softmax(1).logsumexp(0).t() - self.to_trained
+        # The mean of probabilities would move the rare classes' scores away from the members' held-out ones.
+        return self.each(features.t().unflatten(0, (self.members, -1)), _ALL).mean(0).t()
 
     def each(self, features: Tensor, members: slice) -> Tensor:
         """From (members, width, N) to (members, K, N)."""
@@ -49,7 +45,7 @@ class _LastLayers(nn.Linear):
 
 
 class Tabular(nn.Module):
-    """Several small networks that run as one batched model, and whose probabilities are averaged.
+    """Several small networks that run as one batched model, and whose logits are averaged.
 
     Each of the first `numbers` inputs (by default, all) is also embedded piecewise-linearly over some bins, so that
     thresholds are easy to find. Each input has a gate, which a penalty closes unless the input is useful.
@@ -103,10 +99,6 @@ class Tabular(nn.Module):
         sums = torch.stack([self._filled(part).sum(2, keepdim=True) for part in numbers.split(256, 1)])
         self.centres.copy_(sums.sum(0) / len(sample))
         self.strength.fill_(min((_TYPICAL_ROWS / rows) ** 1.2, _MOST_STRENGTH))
-
-    def average_under(self, bias: Tensor) -> None:
-        """Average the members' probabilities under the prior that this bias gives, as from `head.bias_for`."""
-        self.last.to_trained.copy_(bias.clamp_min(math.log(FLOOR)))
 
     def forward(self, inputs: Tensor, held_by: Tensor | None = None) -> Tensor:
         """With `held_by`, each row gets the logits of the one member that did not train on it."""

@@ -69,7 +69,7 @@ class Inference:
             as_trained = self.rule(self.shift.trained)
             prior = prior.under(adapt)
             if prior.unchanged:
-                return as_trained
+                return as_trained if prior.trusted else self.rule("trained")
             # The correction is a slope and an offset per class. In this form it also suits ONNX and dense outputs.
             slope, offset = self.shift.correction(prior)
             trained = torch.from_numpy(self.shift.trained)

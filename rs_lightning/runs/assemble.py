@@ -59,8 +59,6 @@ def whole_model(config: Mapping[str, Any], examples: Examples) -> SavedModel:
         raise InputError(
             f"{type(head).__name__} draws its own batches, so it needs a built-in source and data.batches=shuffled."
         )
-    if isinstance(backbone, Tabular):
-        backbone.average_under(as_head(head).bias_for("trained").detach())
     encoder, shape = examples.encoder, examples.input_shape
     return SavedModel(examples.classes, backbone, backbone_config, head, head_config, encoder, shape, shift=None)
 

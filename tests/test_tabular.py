@@ -72,7 +72,7 @@ def test_a_member_never_learns_from_the_rows_that_it_holds_out():
 @pytest.mark.parametrize("head", ["responsible", "batch_counts", "weighted"])
 def test_repeating_a_very_rare_class_leaves_its_probability_true(head):
     assert rare_repeats([7992, 8, 0]).tolist() == [1, 7, 1]
-    x, y = np.random.default_rng(0).normal(size=(8000, 1)), np.arange(8000) < 8  # the input tells nothing
+    x, y = np.arange(8000)[:, None] % 2, np.arange(8000) < 8  # the input tells nothing
     model = TableClassifier(head, hidden=[8], epochs=6).fit(x, y, sample_weight=np.ones(8000))  # keeps the last epoch
     assert model.predict_proba(x)[:, 1].mean() == pytest.approx(0.001, rel=0.4)
 

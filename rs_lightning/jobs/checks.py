@@ -49,7 +49,7 @@ _RULES: dict[str, Rule] = {
     "data_seed": _SEED,
     "epochs": _or(_whole(1, 10**6), "auto"),
     "auto_steps": _optional(
-        (lambda v: isinstance(v, list) and len(v) == 2 and all(map(_number, v)), "a range such as [150,1000]")
+        (lambda v: isinstance(v, list) and len(v) == 2 and all(map(_number, v)), "a range such as [300,1000]")
     ),
     "lr": (lambda v: _number(v) and v > 0, "a number above 0"),
     "label_smoothing": _FRACTION,

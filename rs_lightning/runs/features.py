@@ -50,7 +50,9 @@ def as_features(data: Data, backbone: Transfer, device: torch.device, workers: i
 class _Store:
     def __init__(self, body: nn.Module, encoder: Encoder, device: torch.device, workers: int) -> None:
         self.body, self.encoder, self.device, self.workers = body, encoder, device, workers
-        digest = hashlib.sha256(json.dumps([_FORMAT, repr(body), encoder.state()]).encode())
+        # How a file was laid out does not change its examples' features.
+        preprocessing = {key: value for key, value in (encoder.state() or {}).items() if key != "layout"}
+        digest = hashlib.sha256(json.dumps([_FORMAT, repr(body), preprocessing]).encode())
         for weight in body.state_dict().values():
             digest.update(weight.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

@@ -117,7 +117,8 @@ def test_estimating_the_mix(run, new, capsys):
     assert not predictor.estimate(TEST).shifted
     np.testing.assert_allclose(estimate.prior, [0.2, 0.7, 0.1], atol=0.1)
     accuracy = {p: (predictor.predict(SHIFTED, prior=p) == SHIFTED.outcome).mean() for p in ("trained", "estimate")}
-    assert accuracy["estimate"] > accuracy["trained"] + 0.02
+    knowing = (predictor.predict(SHIFTED, prior=[0.2, 0.7, 0.1]) == SHIFTED.outcome).mean()
+    assert accuracy["trained"] < knowing - 0.01 < accuracy["estimate"]
 
     shift = LabelShift.from_state_dict(json.loads((model / "model.json").read_bytes())["calibration"])
     expected = shift.adapt(np.log(predictor.predict_proba(SHIFTED, prior=result["train_counts"])))

@@ -16,7 +16,7 @@ from rs_lightning.data.workers import read_ahead
 @pytest.mark.parametrize(("size", "ranks"), [(1, 1), (8, 1), (2, 2), (8, 2), (8, 3), (3, 5)])
 def test_no_rank_trains_on_one_row_and_each_row_counts_once(order, size, ranks):
     rows = torch.arange(18)
-    split, counted = Split(rows, rows % 2, groups=np.minimum(rows, 3).numpy(), held_by=rows % 5), []
+    split, counted = Split(rows, rows % 2, groups=rows.clamp(max=3).numpy(), held_by=rows % 5), []
     for rank in range(ranks):
         for inputs, held_by, labels in Batches(split, size, torch.clone, order, rank=rank, world_size=ranks, least=2):
             assert len(inputs.unique()) >= 2

@@ -9,6 +9,7 @@ from commanding import TROUBLED, train
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
+pytestmark = pytest.mark.slow
 QUICK = ["data=table", "data.label=outcome", "backbone=mlp", "epochs=2", "plots=false"]
 
 

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from rs_lightning import Classifier, LabelShift, Predictor, PriorTracker, heads
 from rs_lightning.tensors import exact_kernels
 
+pytestmark = pytest.mark.slow
 either_device = pytest.mark.parametrize("float64", [True, False], ids=["like CUDA", "like Apple silicon"])
 
 
@@ -32,7 +33,6 @@ def test_the_simulation_keeps_a_devices_rules():
     assert (found, total.item()) == ([], 9)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("float64", "steps"), [(True, "4"), (False, "4"), (True, "inf"), (False, "inf")])
 def test_the_main_job_gives_what_the_cpu_gives(float64, steps, tmp_path):
     settings = [f"C={steps}", "head.memory=50", "epochs=2"]
@@ -100,7 +100,6 @@ def images(folder):
     return folder / "photos", [*settings, "data.shift=1", "data.flip=true"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("data", "float64"), [(table, True), (table, False), (images, False)])
 @simulated()
 def test_a_run_does_not_wait_and_predicts_as_on_the_cpu(data, float64, tmp_path):

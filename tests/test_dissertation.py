@@ -11,6 +11,7 @@ from torch.nn import functional
 from rs_lightning.backbones import DissertationCNN
 from rs_lightning.commands.train import main
 
+pytestmark = pytest.mark.slow
 BENFORD = np.log10(1 + 1 / np.arange(1, 10))
 
 

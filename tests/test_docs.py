@@ -55,6 +55,7 @@ def users_files(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", WITH_SNIPPETS, ids=lambda page: page.name)
 def test_snippets_run(page, request, tmp_path):
     """A page's blocks share a namespace. After `<!-- needs: run -->` they may use a finished run and its files."""

@@ -22,6 +22,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from rs_lightning import Predictor, TableClassifier
 from rs_lightning.commands.predict import main as predict
 
+pytestmark = pytest.mark.slow
 CANNOT_APPLY = {
     "check_sample_weight_equivalence_on_dense_data": "Folds and batches are random, so fits differ by chance",
 }
@@ -31,7 +32,6 @@ def quick(**options):
     return TableClassifier(**{"head": "empirical", "epochs": 8, "hidden": [16]} | options)
 
 
-@pytest.mark.slow
 @parametrize_with_checks([quick()], expected_failed_checks=lambda _: CANNOT_APPLY)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -110,7 +110,6 @@ def test_groups_keep_repeated_rows_from_validating_each_other():
     assert sureness[1] < sureness[0] - 0.1
 
 
-@pytest.mark.slow
 def test_scikit_learns_tools(fitted):
     table, y = claims()
     assert cross_val_score(make_pipeline(StandardScaler(), quick()), table[["amount"]], y, cv=2).min() > 0.9
@@ -134,7 +133,6 @@ def test_it_leaves_no_trace(tmp_path, monkeypatch, capfd, recwarn):
     assert (tuple(capfd.readouterr()), list(tmp_path.iterdir()), recwarn.list) == (("", ""), [], [])
 
 
-@pytest.mark.slow
 def test_it_needs_no_hydra():
     fit = "TableClassifier(epochs=1).fit([[0], [1]] * 9, [0, 1] * 9)"
     code = f"import sys; sys.modules['hydra'] = None; from rs_lightning import TableClassifier; print({fit}.classes_)"

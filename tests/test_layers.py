@@ -79,6 +79,7 @@ def test_settings_are_checked_before_torch_loads():
     assert "torch" not in loaded
 
 
+@pytest.mark.slow
 def test_a_head_imports_no_framework():
     loaded = loaded_by("from rs_lightning import ResponsibleHead")
     assert "torch" in loaded

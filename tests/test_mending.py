@@ -15,6 +15,7 @@ from rs_lightning import Classifier, Predictor
 from rs_lightning.errors import InputError
 from rs_lightning.training.checkpoints import read_checkpoint
 
+pytestmark = pytest.mark.slow
 # After three epochs the rate leaps, so the third is the best.
 RECIPE = [*TROUBLED, "+backbone.dropout=0.3", "monitor=val/trained/nll", "lr=0.02", "epochs=5", "scheduler=step"]
 RECIPE += ["scheduler.step_size=3", "scheduler.gamma=1000"]

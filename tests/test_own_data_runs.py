@@ -22,6 +22,7 @@ from rs_lightning.commands.predict import main as predict
 from rs_lightning.errors import InputError
 from rs_lightning.runs import features
 
+pytestmark = pytest.mark.slow
 STREAM = np.random.default_rng(0)
 LABELS = np.array([3, 3, 3, 7, 7, 10] * 10)
 NAMES = LABELS.astype(str)

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from rs_lightning.training.best_epoch import BestEpoch
 
+pytestmark = pytest.mark.slow
 # A rate this high makes the validation loss go up and down.
 NOISY = [*TROUBLED, "monitor=val/trained/nll", "lr=1", "scheduler=constant", "epochs=40"]
 EARLY_STOPPING = "{_target_:lightning.pytorch.callbacks.EarlyStopping,monitor:val/trained/nll,patience:3}"

@@ -112,6 +112,7 @@ def test_a_finished_run_is_skipped(name):
     assert snapshot(name) == before
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_in_place():
     expected = EXPECTED["interrupted"]
     with counted_steps() as steps:
@@ -120,6 +121,7 @@ def test_an_interrupted_run_resumes_in_place():
     assert_ends_as_if_uninterrupted("runs/interrupted", expected)
 
 
+@pytest.mark.slow
 def test_a_half_finished_sweep_resumes_in_place():
     expected = EXPECTED["sweep"]
     finished = {path.parent: snapshot(path.parent) for path in Path("sweep").glob("*/result.json")}

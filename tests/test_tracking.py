@@ -16,6 +16,7 @@ from wandb_server import serving
 
 from rs_lightning.commands.train import main
 
+pytestmark = pytest.mark.slow
 KEY = "a" * 40
 
 
@@ -84,7 +85,6 @@ def test_wandbs_own_settings_hold(tmp_path, server, monkeypatch):
     assert not server.requests
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", [".netrc", "_netrc"])
 def test_wandb_finds_its_own_login(name, tmp_path, server, capsys):
     (tmp_path / name).write_text(f"machine {server.url.removeprefix('http://')}\nlogin user\npassword {KEY}\n")
@@ -95,7 +95,6 @@ def test_wandb_finds_its_own_login(name, tmp_path, server, capsys):
     assert "wandb sync" not in capsys.readouterr().out
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "said"), [("CONNECT", "could not connect"), ("UPLOAD", "not take the whole run")])
 def test_an_outage_loses_nothing(limit, said, tmp_path, server, monkeypatch, capsys):
     def start_and_go_down(**options):

@@ -21,6 +21,8 @@ from rs_lightning import Classifier
 from rs_lightning.commands.train import CONF, main
 from rs_lightning.targets import locate, parameters
 
+pytestmark = pytest.mark.slow
+
 
 def options(group):
     return sorted(path.stem for path in (CONF / group).glob("*.yaml") if path.stem != "custom")
@@ -31,7 +33,6 @@ def validated(directory):
     return [float(value) for row in rows if (value := row["val/uniform/balanced_accuracy"])]
 
 
-@pytest.mark.slow
 def test_the_default_run_nears_bayes_and_explains_itself(tmp_path, capsys):
     outcome = train(tmp_path, "head=responsible", "C=4", base=[])
     assert outcome["test"]["uniform"]["balanced_accuracy"] >= 0.97

@@ -13,6 +13,8 @@ from torch.nn.functional import cross_entropy
 
 from rs_lightning import PriorMonitor, ResponsibleHead
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("precision", "tolerance"), [("bf16-mixed", 0.02), ("bf16-true", 0.03), ("16-true", 0.005), ("64-true", 1e-6)]

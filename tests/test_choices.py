@@ -81,9 +81,15 @@ def test_a_choice_trains_unlike_the_others_in_its_group(choice, run):
             assert distance(run(choice), run(other)) > 1e-5, other
 
 
-@pytest.mark.parametrize("override", ["C=inf", "C=0", "head.init=uniform"])
+@pytest.mark.parametrize("override", ["C=0", "head.init=uniform"])
 def test_a_setting_of_the_head_changes_the_weights(override, run):
     assert distance(run(override), run()) > 1e-5
+
+
+def test_infinite_steps_train_as_very_many_do(run):
+    """With a short memory: under the default one, four steps have converged already."""
+    few, many, infinite = (run("head.memory=50", f"C={steps}") for steps in (4, 200, "inf"))
+    assert distance(infinite, many) < 1e-3 < distance(infinite, few)
 
 
 def test_no_steps_is_the_empirical_head(run):

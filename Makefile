@@ -6,9 +6,11 @@ BIN := .venv/bin
 # `make gpu` installs nothing, so without a PYTHON it takes whichever is at hand.
 GPU_PYTHON := $(or $(PYTHON),$(if $(wildcard .venv/installed-dev),$(BIN)/python,python3))
 PYTHON ?= python3
+OLDEST ?= .venv-oldest
+EVERYTHING := ".[dev,timm,transformers,onnx,launchers]"
 IS_SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
 
-.PHONY: train test quick gpu venv
+.PHONY: train test quick oldest gpu venv
 
 train: .venv/installed
 	$(BIN)/python scripts/train.py head=responsible C=4 $(ARGS)
@@ -21,6 +23,13 @@ test: .venv/installed-dev
 
 quick: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m "not slow" $(ARGS)
+
+# Each `name>=version` of pyproject.toml becomes `name==version`, so a bound that cannot be installed fails too.
+oldest:
+	$(PYTHON) -m venv $(OLDEST)
+	grep -oE '"[a-z][a-z0-9-]*>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' > $(OLDEST)/bounds.txt
+	$(OLDEST)/bin/pip install --quiet --no-compile --constraint $(OLDEST)/bounds.txt -e $(EVERYTHING)
+	$(OLDEST)/bin/pytest -q -n 2 -m "not slow" $(ARGS)
 
 gpu:
 	$(GPU_PYTHON) benchmarks/gpu.py $(ARGS)
@@ -36,5 +45,5 @@ venv:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | venv
-	$(BIN)/pip install --quiet -e ".[dev,timm,transformers,onnx,launchers]"
+	$(BIN)/pip install --quiet -e $(EVERYTHING)
 	touch $@ .venv/installed

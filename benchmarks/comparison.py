@@ -3,6 +3,13 @@
     python benchmarks/comparison.py --data FOLDER
 
 FOLDER holds FashionMNIST/raw, cifar10.npz, shuttle.csv, r52_train.csv and r52_test.csv. An interrupted call resumes.
+
+CIFAR-10 needs the `timm` extra, and its file has x_train, y_train, x_test and y_test. Shuttle's classes are in the
+column `Class`, and R52's files have `label` and `text`. comparison_settings.py describes each setting.
+
+No method is tuned: focal has β = 0.9999 and γ = 1, label counts add 10 samples of the overall mix, and the responsible
+head has C = 4. Within a seed all methods share the data and initial weights. Beside balanced accuracy it prints every
+interval, plain accuracy, NLL and R52's few-shot recall.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,7 @@
 """What the responsible head loses without class counts, as one of two classes grows rare.
 
 A million training points come from two unit Gaussians, three apart, so 93.3% is the best balanced accuracy.
+Each head trains for two epochs, with five seeds.
 """
 
 from functools import partial

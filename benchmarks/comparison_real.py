@@ -3,6 +3,10 @@
     python benchmarks/comparison_real.py --data FOLDER
 
 FOLDER/moving holds a CSV file for each set, with the class in `label`. An interrupted call resumes.
+
+The last quarter of each set's groups is held out, and a fifth of the other rows. The network of comparison_settings.py
+trains, untuned, for about 1,000 batches of 64 or at most 30 epochs. Groups are weighted by their rows, and the
+intervals are over 3 paired seeds, for these six sets.
 """
 
 import math

@@ -1,4 +1,19 @@
-"""The comparison's data and recipes."""
+"""The comparison's data and recipes.
+
+The network has 128 hidden ReLUs and trains with Adam at 0.001 in batches of 128, and its last epoch is tested. There
+are 5 seeds, or 20 for the mixture. The default recipes train other networks for longer, so their figures differ.
+
+- Fashion-MNIST is cut to 100:1, and trains for 12 epochs, or 2 at batch 16.
+- CIFAR-10 is one draw at 100:1, with a linear layer on a frozen ResNet-18 at 96 pixels, for 10 epochs of a cosine
+  schedule from 0.003.
+- R52 has 52 topics, from 2,840 stories down to 1, as 300 SVD components of TF-IDF, for 15 epochs.
+- Shuttle has 7 classes, from 45,586 rows down to 10, for 5 epochs. A fifth is tested, so one row of the rarest class is
+  worth 7 points.
+- The mixture follows the dissertation's recipe, for 15 epochs.
+- Sites is 1,200 batches of Fashion-MNIST, each from one of 8 sites with its own permutation of a 100:1 mix. Three white
+  pixels mark the site, and the responsible head gains more the plainer that mark is.
+- Drift has the same 8 mixes one after another, unmarked. Balanced sampling undoes the order of both.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -4,6 +4,9 @@
 
 FOLDER holds CSV files with the column `label`. Each split trains with rs-train on two thirds of the distinct rows.
 The other third is the new file: as it is, and thinned to two other mixes.
+
+Each rarer class with 30 rows or more is decided: as the rows are, with the class half as common, and with it five
+times as common. Only the precision and the top rows are told the mix.
 """
 
 import argparse

@@ -3,6 +3,13 @@
 python benchmarks/drift.py --data FOLDER
 
 FOLDER/moving holds the tables that drift_sets.py names, and nsl_kdd.csv. Constants are chosen with --past.
+
+The last quarter of a set's groups is the future, which --past leaves unseen. The table recipe trains, with one seed,
+on three quarters of the past's rows, and the other quarter is resampled for mixes that move alone. Each group is
+estimated on its own and weighted by its rows, and the gain from labels is on the rows without one.
+
+The known changes are made to the weather: a temperature in °C for °F, a visibility in km for miles and an emptied
+column should be named, and a rounded column and a column of noise that moves in a million rows should pass.
 """
 
 import argparse

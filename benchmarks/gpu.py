@@ -5,17 +5,22 @@
 
 The long-tail recipes run if FOLDER holds cifar10.npz or cifar100.npz (x_train, y_train, x_test, y_test). Each part is
 a process with a time limit that prints as it goes, so a failure loses nothing else.
+
+`make gpu` runs this script. It installs nothing: ARGS= passes arguments, and PYTHON= names the interpreter.
 """
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +34,15 @@ MIXED, RETRAINED = "cifar10_lt_mixed", "cifar10_lt_retrained"  # the second star
 # This clone serves without being installed.
 ENVIRONMENT = os.environ | {"PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1", "WANDB_MODE": "offline"}
 ENVIRONMENT["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
+def missing_packages() -> list[str]:
+    """Of those that the parts import. A test skips itself without an extra, which would pass unnoticed."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    wanted = [*project["dependencies"], *extras["timm"], *extras["transformers"], "pytest", "hypothesis"]
+    installed = {re.sub(r"[_.]", "-", package.name.lower()) for package in distributions()}
+    return [requirement for requirement in wanted if re.split("[<>]", requirement)[0] not in installed]
 
 
 def together(parts: dict[str, Sequence[object]], seconds: float) -> dict[str, str]:
@@ -116,6 +130,8 @@ def main() -> None:
     arguments.add_argument("--small", action="store_true", help="tiny sizes, whose figures mean nothing")
     arguments.add_argument("--seconds", type=float, default=SECONDS, help="for everything (default: %(default)s)")
     options = arguments.parse_args()
+    if missing := missing_packages():
+        print(f"{sys.executable} lacks {' '.join(missing)}. The parts that need them fail or skip.", flush=True)
     if options.device.type == "cuda" and not torch.cuda.is_available():
         sys.exit(
             f'The torch of {sys.executable} sees no GPU. Choose another with PYTHON=, or add "--device cpu --small".'
@@ -124,6 +140,7 @@ def main() -> None:
     print(f"torch {torch.__version__} on {hardware}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         outcomes = measure(options.device, options.data, Path(scratch), options.small, options.seconds)
+    outcomes = {"Packages": f"lacks {' '.join(missing)}" if missing else "done"} | outcomes
     print_table(["Part", "Outcome"], outcomes.items())
     sys.exit(set(outcomes.values()) != {"done"})
 

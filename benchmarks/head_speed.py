@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.profiler import ProfilerActivity, profile
 
-from rs_lightning import ResponsibleHead, SoftmaxHead
+from rs_lightning import GroupedHead, ResponsibleHead, SoftmaxHead
 from rs_lightning.backbones import ResNet32
 
 
@@ -45,6 +45,28 @@ def against_cross_entropy(device: torch.device, shapes: list[tuple[int, ...]], c
         plain, ratios = against_first(rivals, device, 3)
         rows.append([" × ".join(f"{n:,}" for n in shape), duration(plain), *(f"{ratio:.1f}×" for ratio in ratios)])
     print_table(["Logits" + ", compiled" * compiled, "Cross-entropy", "C = 1", "C = 4", "C = 4, no gradient"], rows)
+
+
+def grouped(device: torch.device) -> None:
+    rows = []
+    for n, k, count in (
+        (256, 2, 8),
+        (256, 10, 8),
+        (256, 1000, 8),
+        (10_000, 5, 8),
+        (100_000, 5, 8),
+        (100_000, 5, 50_000),
+    ):
+        logits, labels = torch.randn(n, k, device=device, requires_grad=True), torch.randint(k, (n,), device=device)
+        head, groups = GroupedHead(k, prior=[1] * k).to(device), torch.randint(count, (n,), device=device)
+
+        def call(head=head, logits=logits, labels=labels, groups=groups) -> None:
+            logits.grad = None
+            cross_entropy(head(logits, groups=groups), labels).backward()
+
+        base, (ratio,) = against_first([loss_and_gradient((n, k), 4, device), call], device, 3)
+        rows.append([f"{n:,} × {k:,}", f"{count:,}", duration(base * ratio), f"{ratio:.1f}×"])
+    print_table(["Logits", "Groups", "The grouped head, C = 4", "Over the responsible one"], rows)
 
 
 def scaling(device: torch.device) -> None:
@@ -111,6 +133,7 @@ def main() -> None:
     device = options.device
     torch.manual_seed(0)
     against_cross_entropy(device, [(128, 10), (256, 1000)])
+    grouped(device)
     if options.small:
         return
     against_cross_entropy(device, [(1024, 8142), (8, 19, 256, 512), *[(4096, 8142)] * (device.type == "cuda")])

@@ -1,6 +1,9 @@
 """Accuracy after adapting, and the error of the estimated mix beside QuaPy's and abstention's.
 
 python benchmarks/label_shift.py --data FOLDER
+
+It draws 2,000 test rows under four mixes, of which "forward" is the training mix. The estimated mix's error is its
+total variation from the true one, over all four. label_shift_models.py describes the models.
 """
 
 import warnings

@@ -3,6 +3,7 @@
 python benchmarks/label_shift_coverage.py --data FOLDER
 
 A test set serves as the population. Each trial draws a fresh validation sample and a fresh unlabelled sample from it.
+There are 30 trials at six sizes, from 50 to 10,000 validation rows and 5 to 10,000 new ones.
 """
 
 import numpy as np

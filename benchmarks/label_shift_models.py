@@ -1,4 +1,8 @@
-"""The small models behind the label-shift benchmarks, trained once and cached, and the mixes they are tested on."""
+"""The small models behind the label-shift benchmarks, trained once and cached, and the mixes they are tested on.
+
+The main one is a softmax network with 128 hidden units. It trains on Fashion-MNIST and MNIST cut to 100:1, and on R52,
+with a fifth held out for validation.
+"""
 
 import argparse
 import tempfile

@@ -1,6 +1,8 @@
 """Accuracy on streams whose class mix drifts.
 
 python benchmarks/label_shift_stream.py --data FOLDER
+
+The manual's table is for sudden steps in batches of 100. Batches of 10 and smooth drift are printed too.
 """
 
 import numpy as np

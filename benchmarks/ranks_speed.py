@@ -1,4 +1,8 @@
-"""What the head's all-reduces add to a step, on two CPU processes over gloo."""
+"""What the head's all-reduces add to a step, on two CPU processes over gloo.
+
+They run in sequence, so the cost is latency. On paper, a tree over 64 GPUs (12 hops of 2 to 5 µs) adds 0.2 to 0.5 ms
+to a step at C = 4, and a ring ten times that.
+"""
 
 import statistics
 import tempfile

@@ -4,6 +4,15 @@
 
 FOLDER holds r52_train.csv, r52_test.csv, text/trec50.csv and text/banking77.csv (with the columns `label` and `text`,
 and `split` in the last), shuttle.csv (label `Class`) or cifar10.npz. Further arguments go to every run.
+
+Scores are balanced test accuracy under the uniform prior.
+
+- text trains a last layer on MiniLM. It is a cosine layer, which starts at the class means with the bias that its head
+  needs, so the heads tie. For a logistic one, add backbone.l2=0.001 monitor=val/uniform/balanced_accuracy.
+- images trains a logistic layer on resnet18.a1_in1k at 96 pixels.
+- shuttle runs the table recipe on three splits. The comparison's lower figures come from a plain MLP that trains for
+  five epochs, without compressing heavy tails or repeating rare rows.
+- long_tail cuts the CIFAR-10 recipes down to the small CNN, 3,000 images and 30 epochs.
 """
 
 import argparse

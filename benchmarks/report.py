@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from printing import print_table
 
-from rs_lightning.files import write_json
+from rs_lightning.stored.files import write_json
 from rs_lightning.vocabulary import OVERALL, PER_CLASS
 
 HEADS = [("softmax", 4, "auto"), ("empirical", 4, "auto")] + [

@@ -3,6 +3,9 @@
     python benchmarks/reproduction.py --data FOLDER
 
 FOLDER holds MNIST/raw, or MNIST is downloaded into it. An interrupted call resumes.
+
+Within a seed all heads share the data and initial weights. It also prints precision, confusion matrices and learned
+mixes.
 """
 
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""The dissertation's Gaussian mixture: Tables 5.4 to 5.6, the decision regions, and ReLU against tanh."""
+"""The dissertation's Gaussian mixture: Tables 5.4 to 5.6, the decision regions, and ReLU against tanh.
+
+Classes 2 and 4 are rare, at 1.6% and 2.9%.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""The dissertation's MNIST by Benford's law: Tables 5.7 to 5.9."""
+"""The dissertation's MNIST by Benford's law: Tables 5.7 to 5.9.
+
+It uses the digits 1 to 9, with pixels from 0 to 255.
+"""
 
 from pathlib import Path
 

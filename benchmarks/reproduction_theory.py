@@ -1,4 +1,8 @@
-"""The dissertation's claims about the responsibility map itself: consistency, convergence rate and worked cases."""
+"""The dissertation's claims about the responsibility map itself: consistency, convergence rate and worked cases.
+
+Consistency is measured over 20 random mixtures of 20 Gaussians. Only slopes compare, since the published covariances
+cannot be recovered.
+"""
 
 from pathlib import Path
 

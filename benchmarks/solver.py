@@ -2,6 +2,9 @@
 
 python benchmarks/solver.py                                                   # both parts
 python benchmarks/solver.py --part scale --device cuda --size 1000000 1000    # no peers
+
+Labels follow a 100:1 mix, and `log F = s (noise + s onehot)` with standard normal noise. The peers run at their
+defaults, at which QuaPy stops far from the optimum, much as `tol=1e-3` does here.
 """
 
 import argparse

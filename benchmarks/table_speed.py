@@ -91,7 +91,7 @@ def in_a_process(function: Callable[..., object], *arguments: object) -> tuple[f
 
 
 def measured(function: Callable[..., object], *arguments: object) -> tuple[float, str]:
-    import rs_lightning.runs.run  # noqa: F401  (imports are not timed)
+    import rs_lightning.run.pipeline  # noqa: F401  (imports are not timed)
 
     taken = seconds(lambda: function(*arguments))
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))

@@ -4,6 +4,11 @@
 
 FOLDER holds CSV files whose classes are in the column `label`. CatBoost must be installed. Finished fits are kept in
 SCRATCH, so a stopped benchmark goes on.
+
+Duplicate rows and classes under ten rows are dropped, and a stratified third is tested. The bank table is without
+`duration`. Balanced accuracy is taken after dividing each method's probabilities by the training shares, and times
+leave out the imports. scikit-learn runs at its defaults, and CatBoost grows 600 trees at 0.06, stopping early on a
+seventh of the rows.
 """
 
 import argparse
@@ -23,7 +28,7 @@ from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
-import rs_lightning.runs.run  # noqa: F401  (imports are not timed)
+import rs_lightning.run.pipeline  # noqa: F401  (imports are not timed)
 from rs_lightning import Predictor
 from rs_lightning.commands.train import main
 

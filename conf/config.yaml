@@ -1,7 +1,6 @@
 # Later entries win: a data source brings its own recipe, and an experiment overrides both.
 defaults:
   - _self_
-  - recipes
   - backbone: mlp
   - optimizer: adam
   - scheduler: cosine
@@ -19,22 +18,26 @@ imbalance: null # largest class over smallest; null leaves the data as it is
 seed: 0 # weights, batch order, augmentation
 data_seed: 0 # which examples, and their splits
 epochs: 20
-auto_steps: null # [fewest, most] steps for epochs=auto; null is 1,000 or more
+auto_steps: [1000, inf] # the fewest and the most steps for epochs=auto
 lr: 0.003
+loss:
+  _target_: null # your own, called as loss(logits, target); null is cross-entropy
 label_smoothing: 0.0
+ignore_index: -100 # the label that your own DataModule gives what is not to count, such as 255
 monitor: val/uniform/balanced_accuracy # chooses the tested checkpoint; null tests the last
 patience: null # stop after this many validations without a better monitor
 objective: null # the validation metric that a search optimises; null is the monitor
 continue_from: null # a finished run, whose model this one trains further
+test_mixes: [] # also score under these ratios, such as [100,1,-100]; a negative one reverses the classes' order
 plots: true
-confusion: null # dense; sparse lists only the cells that have examples, for very many classes
+confusion: dense # sparse lists only the cells that have examples, for very many classes
 
 # The responsible head's options. A head's file lists those that it `ignores`, so one sweep can cover all heads.
 head:
   memory: auto
   persist: true
   init: counts
-  gradient: null # true; false holds the batch's prior constant in the backward pass
+  gradient: true # false holds the batch's prior constant in the backward pass
 
 data:
   val_fraction: 0.1
@@ -66,11 +69,6 @@ hydra:
     subdir: . # each job names its directory by its settings, so a changed sweep finds its finished jobs
   job:
     chdir: false
-  callbacks:
-    recipes:
-      _target_: rs_lightning.commands.recipes.KeepRecipes
-    sweep:
-      _target_: rs_lightning.commands.sweep.SweepSummary
   help:
     template: |
       Train, evaluate and save a classifier for imbalanced data.

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rs_lightning.estimator import TableClassifier as TableClassifier
     from rs_lightning.heads import EmpiricalHead as EmpiricalHead
+    from rs_lightning.heads import GroupedHead as GroupedHead
     from rs_lightning.heads import Head as Head
     from rs_lightning.heads import ResponsibleHead as ResponsibleHead
     from rs_lightning.heads import SoftmaxHead as SoftmaxHead
-    from rs_lightning.metrics import ClassMetrics as ClassMetrics
+    from rs_lightning.metrics.class_metrics import ClassMetrics as ClassMetrics
     from rs_lightning.prediction.predictor import Predictor as Predictor
     from rs_lightning.report.summary import summarize_sweep as summarize_sweep
     from rs_lightning.shift.label_shift import LabelShift as LabelShift
@@ -22,9 +23,10 @@ if TYPE_CHECKING:
     from rs_lightning.training.monitor import PriorMonitor as PriorMonitor
 
 _HOMES = {
-    "ClassMetrics": "metrics",
+    "ClassMetrics": "metrics.class_metrics",
     "Classifier": "training.classifier",
     "EmpiricalHead": "heads",
+    "GroupedHead": "heads",
     "Head": "heads",
     "LabelShift": "shift.label_shift",
     "Predictor": "prediction.predictor",

@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class InputError(ValueError):
@@ -16,6 +18,18 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or nothing if none is near."""
     nearest = get_close_matches(word, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a package that only an extra installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise InputError(
+            f'This needs {module}, which is not installed. From a clone of rs_lightning, run: pip install ".[{extra}]"'
+        ) from None
 
 
 class Interrupted(SystemExit):

@@ -2,17 +2,20 @@
 
 import json
 import os
+import select
 import socket
-import subprocess
 import sys
-import uuid
 from pathlib import Path
 
+import forking_train
 import torch
 
 from rs_lightning.commands.train import main
+from rs_lightning.config.composing import as_plain, compose
+from rs_lightning.config.settings import Config
 
 ROOT = Path(__file__).parents[1]
+SCRIPT = ROOT / "scripts/train.py"
 # Four steps an epoch, the last of them with three examples.
 SMALL = ["data.train_size=195", "data.val_size=101", "data.test_size=101", "batch_size=64", "epochs=3", "plots=false"]
 TROUBLED = ["backbone._target_=troubles.Net"]
@@ -27,44 +30,53 @@ def arguments(directory, *overrides, base=SMALL):
     return [*flags, *settings.values(), place]
 
 
+def configured(*overrides):
+    return Config.of(as_plain(compose(overrides)))
+
+
 def train(directory, *overrides, **options):
     main(arguments(directory, *overrides, **options))
     return None if "-m" in overrides else result(directory)
 
 
-def start(directory, *overrides, launcher=(), **environment):
-    """The command as a process. `finish` checks that nothing it started outlives it."""
-    mark = uuid.uuid4().hex
-    paths = os.pathsep.join(map(str, (ROOT, ROOT / "tests")))  # this checkout, whichever is installed
-    process = subprocess.Popen(
-        [sys.executable, *launcher, ROOT / "scripts/train.py", *arguments(directory, *overrides)],
-        env=os.environ | {"PYTHONPATH": paths, "TEST_MARK": mark} | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    process.mark = mark
-    return process
+def start(directory, *overrides, launcher=None, **environment):
+    """The command as a process of its own, for `finish`. A `launcher` is Python's arguments, up to a script.
+
+    Without one, the command and its ranks are forked, which spares each the import of torch.
+    """
+    words, (reader, writer) = arguments(directory, *overrides), os.pipe()
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, (ROOT, ROOT / "tests")))  # whichever checkout is installed
+
+    def command():
+        os.dup2(writer, 1)
+        os.dup2(writer, 2)
+        os.environ.update(environment)
+        if launcher is not None:
+            os.execv(sys.executable, [sys.executable, *launcher, *words])
+        sys.stdout, sys.stderr = os.fdopen(1, "w", 1), os.fdopen(2, "w", 1)
+        forking_train.main(words)
+
+    (process := forking_train.FORKING.Process(target=command)).start()
+    os.close(writer)
+    return process, reader
 
 
-def finish(process, status=0):
-    output = process.communicate(timeout=240)[0]
-    assert process.returncode == status, output
-    assert not [path for path in Path("/proc").glob("[0-9]*/environ") if process.mark.encode() in _read(path)]
-    return output
+def finish(started, status=0):
+    """The output, which ends only once nothing that the command started is left."""
+    (process, reader), output = started, b""
+    with os.fdopen(reader, "rb", 0) as pipe:
+        while (ready := select.select([pipe], [], [], 240)[0]) and (more := pipe.read(2**16)):
+            output += more
+    assert ready, output.decode()
+    process.join()
+    assert process.exitcode == status, output.decode()
+    return output.decode()
 
 
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return str(probe.getsockname()[1])
-
-
-def _read(path):
-    try:
-        return path.read_bytes()
-    except OSError:
-        return b""
 
 
 def result(directory):

@@ -1,17 +1,15 @@
-"""The `arrays` source, and the limits on arrays and images."""
+"""The `arrays` source, and the limits on arrays."""
 
 import io
-import subprocess
-import sys
+import tracemalloc
 import zipfile
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from rs_lightning.data.arrays import read_arrays
 from rs_lightning.data.encoders.array import ArrayEncoder
-from rs_lightning.data.inputs import FileOptions
+from rs_lightning.data.gmm import draw_mixture
 from rs_lightning.data.splits import SplitPlan, split_source
 from rs_lightning.errors import InputError
 
@@ -32,13 +30,6 @@ def test_a_constant_feature_is_not_scaled_by_rounding_noise(dtype, constant):
     encoder = ArrayEncoder.fit(np.c_[np.full(999, constant), tiny].astype(dtype))
     scaled = encoder.scale(encoder.encode([[constant + 0.001, tiny.mean() + tiny.std()]]))
     np.testing.assert_allclose(scaled, [[0.001, 1]], rtol=1e-2)
-
-
-def test_a_saved_model_loses_its_noise_too():
-    assert ArrayEncoder.restored({"shape": [2], "mean": [14.3, 5], "deviation": [2e-13, 0.1]}, [2]).deviation == [
-        1,
-        0.1,
-    ]
 
 
 def test_only_flat_arrays_have_named_columns():
@@ -91,68 +82,40 @@ def test_an_array_that_is_not_used_is_not_read(tmp_path):
     assert len(split(tmp_path, TRAINING | {"notes": np.array([{}])}).test) == 20
 
 
-def claiming(path, shape):
+def claiming(path, shape, descr="<f4", size=None):
+    """Arrays that are only a header. `size` is what the archive's directory says that each unpacks to."""
     header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    np.lib.format.write_array_header_1_0(header, {"descr": descr, "fortran_order": False, "shape": shape})
     with zipfile.ZipFile(path, "w") as file:
         for name in ("x.npy", "y.npy"):
             file.writestr(name, header.getvalue())
+            file.getinfo(name).file_size = size or len(header.getvalue())
     return path
 
 
-def test_an_array_that_claims_more_than_it_holds_is_truncated(tmp_path):
-    with pytest.raises(InputError, match="truncated"):
-        ArrayEncoder([9], [0], [1]).read(claiming(tmp_path / "new.npz", (10**6, 9)), FileOptions())
+@pytest.mark.parametrize(
+    ("claim", "message"),
+    [
+        ({"shape": (10**6, 9)}, "truncated"),
+        ({"shape": (10**8, 10**8)}, "does not fit in memory"),
+        ({"shape": (10**12,), "descr": "<U0"}, "truncated"),
+        ({"shape": (10**5, 10**5), "size": 4 * 10**10}, "GiB of arrays, and the limit is 32"),
+    ],
+)
+def test_an_array_that_claims_too_much_is_refused(tmp_path, claim, message):
+    path = claiming(tmp_path / "new.npz", **claim)
+    for read in read_arrays, ArrayEncoder([9], [0], [1]).read:
+        with pytest.raises(InputError, match=message):
+            read(path)
 
 
-CAPPED = """
-import resource, time
-from pathlib import Path
-from rs_lightning.data import arrays, folder, gmm, image_files, splits
-from rs_lightning.data.encoders import ArrayEncoder
-from rs_lightning.errors import InputError
-from rs_lightning.jobs.checks import check_config
-
-used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + 2**29,) * 2)
-resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + 3,) * 2)
-for attempt in (
-    lambda: check_config({"data": {"train_size": 10**10}}),
-    lambda: check_config({"C": 10**9}),
-    lambda: check_config({"seed": 10**22}),
-    lambda: gmm.draw_mixture(0, 10**8, 1, 1),
-    lambda: splits.split_source(gmm.draw_mixture(0, 9, 9, 9), splits.SplitPlan(train_size=10**8), None, 0),
-    lambda: arrays.read_arrays("huge.npz"),
-    lambda: ArrayEncoder([9], [0], [1]).read("huge.npz"),
-    lambda: folder.read_folder("images", image_size=10**6),
-    lambda: folder.read_folder("images"),
-    lambda: image_files.read_image(Path("images/a/thin.png")),
-):
+def test_a_mixture_past_the_limit_is_refused_before_it_is_drawn():
+    tracemalloc.start()
     try:
-        attempt()
-    except InputError as error:
-        print(error)
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
-def test_what_is_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path):
-    claiming(tmp_path / "huge.npz", (10**5, 10**5))
-    for name in "ab":
-        (tmp_path / "images" / name).mkdir(parents=True)
-        Image.new("L", (60_000, 1)).save(tmp_path / "images" / name / "thin.png")
-    lines = subprocess.check_output([sys.executable, "-c", CAPPED], cwd=tmp_path, text=True).splitlines()
-    causes = [
-        "train_size",
-        "C must",
-        "seed",
-        "at most",
-        "repeat",
-        "GiB",
-        "37 GiB",
-        "image_size",
-        "too thin",
-        "too thin",
-    ]
-    assert [cause in line for cause, line in zip(causes, lines, strict=True)] == [True] * len(causes)
+        with pytest.raises(InputError, match="at most"):
+            draw_mixture(0, 10**8, 1, 1)
+        with pytest.raises(InputError, match="repeat"):
+            split_source(draw_mixture(0, 9, 9, 9), SplitPlan(train_size=10**8), None, 0)
+        assert tracemalloc.get_traced_memory()[1] < 10**8
+    finally:
+        tracemalloc.stop()

@@ -23,7 +23,9 @@ TWINS = [{"head=posthoc", "head=softmax"}, {"scheduler=step", "scheduler=constan
 
 
 def choices(group):
-    return sorted(f"{group}={path.stem}" for path in (ROOT / "conf" / group).glob("*.yaml") if path.stem != "custom")
+    """Those that suit the mixture, which has no groups."""
+    options = {path.stem for path in (ROOT / "conf" / group).glob("*.yaml")} - {"custom", "grouped"}
+    return sorted(f"{group}={option}" for option in options)
 
 
 @dataclass

@@ -12,9 +12,8 @@ from torch.testing import assert_close
 
 from rs_lightning import Classifier, EmpiricalHead, Predictor, ResponsibleHead, SoftmaxHead
 from rs_lightning.backbones import Retrained
-from rs_lightning.data.source import Split
 from rs_lightning.heads import PostHocHead, ResampledHead, WeightedHead
-from rs_lightning.runs.preparing import start_last_layer
+from rs_lightning.run.assembling import learned_log_mix
 
 COUNTS = [30, 8, 2]
 LABELS = torch.arange(3).repeat_interleave(torch.tensor(COUNTS))
@@ -23,7 +22,7 @@ POINTS = torch.randn(40, 5, generator=torch.Generator().manual_seed(0)) + 4 * to
 
 def started(head):
     backbone = Retrained(nn.Sequential(nn.Linear(5, 9)), head.num_classes, l2=None)
-    start_last_layer(backbone, Split(POINTS, LABELS), head)
+    backbone.start_last_layer(POINTS, LABELS, learned_log_mix(head))
     return backbone
 
 
@@ -61,10 +60,10 @@ def test_only_cached_features_get_it_and_a_continued_run_keeps_its_own(tmp_path,
             "backbone.l2=null",
             *overrides,
         )
-        return json.loads((tmp_path / name / "model/model.json").read_bytes())["backbone"].get("l2", "default")
+        return json.loads((tmp_path / name / "model/model.json").read_bytes())["backbone"]["l2"]
 
     assert penalty("cosine") is None
-    assert penalty("whole", "backbone.frozen=false", "lr=1e-4") == "default"
+    assert penalty("whole", "backbone.frozen=false", "lr=1e-4") == 0.003
     assert penalty("further", f"continue_from={tmp_path}/cosine", "backbone.frozen=false", "lr=1e-9") is None
     assert penalty("still", f"continue_from={tmp_path}/cosine", "lr=1e-9") is None
     cosine, *others = (Predictor.load(tmp_path / name).predict_proba(x) for name in ("cosine", "further", "still"))

@@ -72,13 +72,21 @@ def test_rows_that_contradict_the_mix_are_reported(shift):
     )
 
 
-@pytest.mark.parametrize(("kind", "wanted"), [("recall", 0.8), ("precision", 0.5), ("top", 40)])
-def test_intervals_cover_what_a_small_file_gives(kind, wanted):
-    covered, errors = [], []
+@pytest.fixture(scope="module")
+def small_files():
+    """Each with the held-out scores of a small validation set of its own."""
+    files = []
     for seed in range(150):
         (outputs, labels), (new, answers) = sample(1500, TRAINED, seed), sample(800, TRAINED, 1000 + seed)
         held_out = HeldOutScores.fit(torch.tensor(outputs).log(), torch.tensor(pd.Index(CLASSES).get_indexer(labels)))
-        logits = torch.tensor(new).log()
+        files.append((held_out, torch.tensor(new).log(), answers))
+    return files
+
+
+@pytest.mark.parametrize(("kind", "wanted"), [("recall", 0.8), ("precision", 0.5), ("top", 40)])
+def test_intervals_cover_what_a_small_file_gives(small_files, kind, wanted):
+    covered, errors = [], []
+    for held_out, logits, answers in small_files:
         decider = Decider(Goal.of(list(CLASSES), **{kind: {"fraud": wanted}}), held_out, TRAINED, [logits])
         recall, precision = rates(CLASSES[decider(logits, logits)], answers)
         cut = decider.cut()

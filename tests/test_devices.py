@@ -1,18 +1,21 @@
 """Training, scoring, prediction and label shift on a simulated accelerator, against the same work on the CPU."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
 from commanding import result, train
-from fitting import COUNTS, loader, network, trainer
+from fitting import COUNTS, classifier, loader, network, trainer
 from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import ModelCheckpoint
 from own_runs import claims
 from PIL import Image
 from second_device import DEVICE, simulated, waits
 from torch.testing import assert_close
 
-from rs_lightning import Classifier, LabelShift, Predictor, PriorTracker, heads
-from rs_lightning.tensors import exact_kernels
+from rs_lightning import Classifier, LabelShift, Predictor, PriorMonitor, PriorTracker, heads
+from rs_lightning.numerics.tensors import exact_kernels
 
 pytestmark = pytest.mark.slow
 either_device = pytest.mark.parametrize("float64", [True, False], ids=["like CUDA", "like Apple silicon"])
@@ -82,6 +85,35 @@ def test_no_head_waits_in_a_step_that_does_not_log(kind):
     fit.fit(model, on_device, on_device)
     assert NoWaits.epochs == 4
     assert "train/loss" in fit.progress_bar_metrics
+
+
+def resumes_a_monitor_within_an_epoch(folder, accelerator):
+    saving = ModelCheckpoint(folder, "{step}", every_n_train_steps=2, save_top_k=-1)
+    options = {"default_root_dir": folder, "max_epochs": 1, "accelerator": accelerator}
+    whole, resumed, batches = PriorMonitor(), PriorMonitor(), [next(iter(loader()))] * 4
+    same = torch.utils.data.DataLoader(batches, batch_size=None)  # Lightning starts a resumed epoch's loader anew
+    trainer(callbacks=[whole, saving], enable_checkpointing=True, **options).fit(classifier(), same)
+    trainer(callbacks=[resumed], **options).fit(classifier(), same, ckpt_path=folder / "step=2.ckpt")
+    assert resumed.traces["head"].epoch_mean() == pytest.approx(whole.traces["head"].epoch_mean())
+
+
+@simulated()
+def test_a_monitor_resumes_within_an_epoch(tmp_path):
+    resumes_a_monitor_within_an_epoch(tmp_path, "cpu")
+
+
+@pytest.mark.cuda
+def test_a_monitor_resumes_within_an_epoch_on_a_gpu(tmp_path):
+    resumes_a_monitor_within_an_epoch(tmp_path, "cuda")
+
+
+def test_a_missing_device_does_not_make_a_checkpoint_damaged(tmp_path, device):
+    (fit := trainer(max_epochs=1, accelerator=device)).fit(classifier(), loader())
+    fit.save_checkpoint(path := tmp_path / "sound.ckpt")
+    for source in (path, io.BytesIO(path.read_bytes())):
+        with pytest.raises(ValueError, match="map_location='cuda:99'.*The file is sound"):
+            Classifier.load_from_checkpoint(source, map_location="cuda:99", backbone=network())
+    assert Classifier.load_from_checkpoint(path, map_location=device, backbone=network()).device.type == device
 
 
 def table(folder):

@@ -7,8 +7,8 @@ import os
 import pytest
 import torch
 import torch.distributed as dist
-from commanding import free_port
 from fitting import COUNTS, LR, assert_state, classifier, loader, network, plain_fit, problem, trainer
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import FSDPStrategy
 from torch import nn
@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader
 
 from rs_lightning import ResponsibleHead
 from rs_lightning.heads import BatchCountsHead
+from rs_lightning.numerics import ranks as summing
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +35,7 @@ def as_rank(rank, function, port, ranks, arguments):
 
 
 def on_ranks(function, *arguments, ranks=2):
-    port = free_port()
+    port = str(find_free_network_port())
     torch.multiprocessing.start_processes(as_rank, (function, port, ranks, arguments), ranks, start_method="forkserver")
 
 
@@ -130,12 +131,51 @@ def test_the_classifier_equals_one_process_and_counts_each_sample_once():
     on_ranks(fit_and_validate)
 
 
+def forced_collectives():
+    """A group of one has nothing to sum, so its collectives would never run. Gives the list of their devices."""
+    devices, all_reduce = [], dist.all_reduce
+    summing.has_peers = dist.is_initialized
+
+    def noted(values, *arguments, **options):
+        devices.append(values.device.type)
+        return all_reduce(values, *arguments, **options)
+
+    dist.all_reduce = noted
+    return devices
+
+
+def heads_in_a_group_of_one(rank, device):
+    def outcomes():
+        for kind, options in (
+            (ResponsibleHead, {}),
+            (ResponsibleHead, {"iterations": math.inf}),
+            (BatchCountsHead, {}),
+        ):
+            x, y = (part.to(device) for part in problem())
+            layer, head = network().to(device), kind(3, prior=COUNTS, **options).to(device)
+            cross_entropy(head(layer(x), target=y), y).backward()
+            yield layer.weight.grad, head.batch_prior
+
+    expected, summed = list(outcomes()), forced_collectives()
+    dist.init_process_group("nccl" if device == "cuda" else "gloo", rank=rank, world_size=1)
+    for found, alone in zip(outcomes(), expected, strict=True):
+        assert_close(found, alone)
+        assert set(summed) == {device}
+        summed.clear()
+
+
+def test_collectives_forced_on_one_device_change_nothing(device):
+    on_ranks(heads_in_a_group_of_one, device, ranks=1)
+
+
 def fit_on_gpus(rank, strategy, precision, tolerance, count):
+    summed = forced_collectives()
     strategy = FSDPStrategy() if strategy == "fsdp" else strategy
     options = {"accelerator": "cuda", "devices": count, "precision": precision, "use_distributed_sampler": False}
     fit = trainer(strategy=strategy, plugins=LightningEnvironment(), **options)
     mine = [(x[rank::count], y[rank::count]) for x, y in loader()]
     fit.fit(model := classifier(lr=LR), DataLoader(mine, batch_size=None), loader())
+    assert "cuda" in summed
     assert model.head.prior.dtype == torch.float32
     assert_close(model.head.prior.cpu().double(), plain_fit(loader())[-1][2], rtol=0, atol=tolerance)
 

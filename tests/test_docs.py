@@ -14,9 +14,10 @@ from commanding import ROOT, free_port
 from own_runs import claims
 
 from rs_lightning.commands.train import main
-from rs_lightning.jobs.settings import CONF, flatten
+from rs_lightning.config import CONF
+from rs_lightning.config.identity import flatten
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WITH_SNIPPETS = [page for page in PAGES if "```python" in page.read_text(encoding="utf-8")]
 WITH_DOCTESTS = [path for path in sorted((ROOT / "rs_lightning").rglob("*.py")) if b">>> " in path.read_bytes()]
 
@@ -51,7 +52,7 @@ def users_files(tmp_path_factory):
     table.to_csv(folder / "claims.csv", index=False)
     table.drop(columns="outcome").to_csv(folder / "new_claims.csv", index=False)
     data = ["data=table", f"data.path={folder / 'claims.csv'}", "data.label=outcome", "epochs=2", "plots=false"]
-    main(["-m", *data, "head=softmax,responsible", "seed=0,1", f"hydra.sweep.dir={folder / 'sweep'}"])
+    main(["-m", *data, "head=softmax,responsible", f"hydra.sweep.dir={folder / 'sweep'}"])
     return folder
 
 

@@ -1,7 +1,6 @@
 """The check that only the mix has changed, and what a few labels add."""
 
 import json
-import pickle
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ from sklearn.linear_model import LogisticRegression
 
 from rs_lightning import LabelShift, PriorTracker
 from rs_lightning.errors import InputError
-from rs_lightning.shift.verdict import ShiftEstimate
 
 pytestmark = pytest.mark.filterwarnings("error")
 CLASSES = np.array(["ok", "fraud"])
@@ -170,16 +168,6 @@ def test_a_damaged_summary_is_refused(shift, damage):
     state["check"]["features"]["columns"][0] |= damage
     with pytest.raises(InputError, match="damaged"):
         LabelShift.from_state_dict(state)
-
-
-def test_an_estimate_without_the_checks_fields_still_works(rng, shift):
-    outputs = model(claims(rng, 500, 0.5)[0])
-    fields = dict(list(vars(shift.estimate(outputs)).items())[:12])
-    pickled = object.__new__(ShiftEstimate)
-    vars(pickled).update(fields)
-    for old in (ShiftEstimate(*fields.values()), pickle.loads(pickle.dumps(pickled))):
-        assert "Unchecked" in str(old)
-        np.testing.assert_array_equal(shift.adapt(outputs, prior=old), shift.adapt(outputs))
 
 
 def test_labels_give_intervals_that_hold_under_drift_and_beat_their_own(rng, shift):

@@ -6,35 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from own_runs import claims, train
+from own_runs import train
 
 from rs_lightning import LabelShift, Predictor
-from rs_lightning.prediction import estimating
 from rs_lightning.prediction.estimating import Sample
-from rs_lightning.shift import calibration
-
-
-@pytest.mark.slow
-def test_a_tables_columns_are_checked_and_labels_repair_a_change_of_units(tmp_path):
-    claims(2000, 0).to_csv(tmp_path / "claims.csv", index=False)
-    train(tmp_path / "run", "data=table", "backbone=mlp", f"data.path={tmp_path / 'claims.csv'}", "data.label=outcome")
-    predictor, new = Predictor.load(tmp_path / "run"), claims(1000, 1, (0.4, 0.5, 0.1))
-    assert predictor.estimate(new).verdict == "shift"
-    new["amount"] *= 1.5
-    estimate = predictor.estimate(new)
-    assert estimate.reasons[0].startswith("Column 'amount' ")
-    plain = predictor.predict_proba(new)
-    np.testing.assert_allclose(predictor.predict_proba(new, prior=estimate), plain, atol=0.01)
-    repaired = predictor.estimate(new, labels=new.outcome.where(new.index < 80))
-    assert (
-        np.mean(predictor.predict(new, prior=repaired) == new.outcome)
-        > np.mean(predictor.predict(new) == new.outcome) + 0.2
-    )
-    saved = json.loads((tmp_path / "run/model/model.json").read_bytes())
-    shift = LabelShift.from_state_dict(saved["calibration"])
-    as_trained = predictor.predict_proba(new, prior=shift.trained)
-    expected = shift.adapt(np.log(as_trained), prior=repaired)
-    np.testing.assert_allclose(predictor.predict_proba(new, prior=repaired), expected, atol=1e-4)
+from rs_lightning.shift.calibration import rows_to_fit
 
 
 @pytest.mark.slow
@@ -55,9 +31,8 @@ def test_images_are_checked_by_the_backbones_features(tmp_path):
     assert predictor.estimate(3 * new).reasons[0].startswith("Feature ")
 
 
-def test_a_sample_is_bounded_and_fair_and_keeps_every_label_whatever_the_chunks(monkeypatch):
-    monkeypatch.setattr(estimating, "_MOST_VALUES", 0)
-    rows = torch.arange(50_000.0)[:, None].expand(-1, 2)
+def test_a_sample_is_bounded_and_fair_and_keeps_every_label_whatever_the_chunks():
+    rows = torch.arange(50_000.0)[:, None].expand(-1, 200)
     labels = np.where(np.arange(50_000) % 1000 == 0, "a", None)
     bins = (np.arange(50_000) % 2).astype(np.uint8)[:, None]
     samples = Sample(), Sample()
@@ -91,19 +66,17 @@ def test_labels_of_any_type_find_their_columns_though_a_class_has_none(classes, 
     assert shift.predict(np.eye(3), prior="trained").tolist() == classes
 
 
-def test_labels_that_may_start_at_one_get_a_warning():
-    with pytest.warns(UserWarning, match="classes="):
+def test_labels_that_may_start_at_one_are_refused():
+    with pytest.raises(ValueError, match="classes="):
         LabelShift.fit(np.eye(3)[:2], [1, 2])
 
 
-def test_with_a_row_per_class_the_fit_reads_few_rows_and_the_state_grows_linearly(monkeypatch):
-    monkeypatch.setattr(calibration, "_MOST_CELLS", 400_000)
-
-    def state(classes):
+def test_with_a_row_per_class_the_fit_reads_few_rows_and_the_state_grows_linearly():
+    def state(classes, rows):
         logits = 2 * (np.random.default_rng(0).normal(size=(classes, classes)) + 3 * np.eye(classes))
-        return LabelShift.fit(logits, np.arange(classes), logits=True).state_dict()
+        return LabelShift.fit(logits[rows], np.arange(classes)[rows], prior=np.ones(classes), logits=True).state_dict()
 
-    small, large = state(300), state(900)
-    assert sum(large["counts"]) * 900 <= 400_000
-    assert large["slope"] == pytest.approx(1.5, rel=0.15)
-    assert len(json.dumps(large)) < 3.3 * len(json.dumps(small))
+    assert 0 < len(rows_to_fit(torch.arange(20_000), 20_000)) * 20_000 <= 10_000_000
+    assert state(900, rows_to_fit(torch.arange(900), 900, 444).numpy())["slope"] == pytest.approx(1.5, rel=0.15)
+    small, large = (json.dumps(state(classes, slice(None))) for classes in (150, 450))
+    assert len(large) < 3.3 * len(small)

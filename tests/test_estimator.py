@@ -2,9 +2,10 @@ import logging
 import os
 import pickle
 import random
-import subprocess
-import sys
+from copy import copy
+from unittest.mock import Mock
 
+import hydra
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -84,6 +85,51 @@ def test_it_pickles_and_saves_a_model_for_the_command(fitted, tmp_path):
     assert_allclose(pd.read_csv(tmp_path / "out.csv")[["p_fraud", "p_ok"]], expected, atol=1e-5)
 
 
+def test_a_saved_model_decides_as_the_estimator_did(fitted, tmp_path):
+    table, _ = claims(200, 1)
+    fitted.save(tmp_path)
+    for prior in "uniform", {"fraud": 9, "ok": 1}, "estimate":
+        model = copy(fitted).set_params(prior=prior)
+        model.save(tmp_path / "model")  # the folder that holds the first
+        assert_allclose(Predictor.load(tmp_path).predict_proba(table), model.predict_proba(table), atol=1e-5)
+    assert_allclose(
+        Predictor.load(tmp_path).predict_proba(table, prior="trained"), fitted.predict_proba(table), atol=1e-5
+    )
+
+
+def test_a_failed_save_leaves_the_earlier_model(fitted, tmp_path, monkeypatch):
+    fitted.save(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.glob("model/*")}
+    other = quick().fit(*claims())
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=[None, OSError("No space left")]))
+    with pytest.raises(OSError, match="No space"):
+        other.save(tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.glob("model/*")} == before
+    (tmp_path / "model/model.json").write_text('{"modelTopology": {}}')
+    with pytest.raises(ValueError, match="did not write"):
+        other.save(tmp_path)
+
+
+@pytest.mark.parametrize("names", [[2, 1, 0], ["a", 1, 0], None])
+def test_columns_go_by_name_of_any_type_and_an_arrays_by_position(names):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    form = (lambda x: pd.DataFrame(x, columns=names)) if names else np.asarray
+    model = quick(ignore=pd.Index([1])).fit(form(x), x.sum(1) > 0)
+    moved = [model.predict_proba(form(x * (1 - 2 * flip))) != model.predict_proba(x) for flip in np.eye(3)]
+    assert [change.any() for change in moved] == [True, False, True]
+    if names:
+        assert_array_equal(model.predict_proba(form(x)[names[::-1]]), model.predict_proba(x))
+
+
+def test_nullable_labels_and_the_order_of_day_and_month():
+    table, y = claims()
+    table["opened"], flags = ["01/02/2024", "01/03/2024"] * 300, pd.Series(y == "fraud", dtype="boolean")
+    with pytest.raises(ValueError, match="with day_first"):
+        quick(dates="opened").fit(table, flags)
+    predicted = quick(dates="opened", day_first=True).fit(table, flags).predict(table, top={True: 7})
+    assert (predicted.dtype, predicted.sum()) == (bool, 7)
+
+
 def test_priors_decisions_and_the_estimate(fitted):
     table, y = claims(3000, 1, share=0.6)
     estimate = fitted.estimate(table)
@@ -98,7 +144,7 @@ def test_priors_decisions_and_the_estimate(fitted):
 @pytest.mark.parametrize("head", ["responsible", "softmax"])
 def test_weights_move_the_probabilities_as_repeats_would(head):
     x, y = np.random.default_rng(0).normal(size=(400, 1)), np.arange(400) % 4 == 0
-    model = quick(head=head).fit(x, y, sample_weight=np.where(y, 9, 1))
+    model = quick(head=head).fit(x, y, np.where(y, 9, 1))
     assert model.predict_proba(x)[:, 1].mean() == pytest.approx(0.75, abs=0.05)
 
 
@@ -134,10 +180,11 @@ def test_it_leaves_no_trace(tmp_path, monkeypatch, capfd, recwarn):
     assert (tuple(capfd.readouterr()), list(tmp_path.iterdir()), recwarn.list) == (("", ""), [], [])
 
 
-def test_it_needs_no_hydra():
-    fit = "TableClassifier(epochs=1).fit([[0], [1]] * 9, [0, 1] * 9)"
-    code = f"import sys; sys.modules['hydra'] = None; from rs_lightning import TableClassifier; print({fit}.classes_)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[0 1]\n"
+def test_it_fits_inside_another_hydra_application(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine: 1")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert quick(head="posthoc").fit([[0], [1]] * 9, [0, 1] * 9).classes_.tolist() == [0, 1]
+        assert hydra.compose("config") == {"mine": 1}
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_the_saved_model_predicts_the_same(stored, prior):
     np.testing.assert_allclose(found[:5], stored["model"][prior], atol=0.05 if prior == "estimate" else 1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:.*far outside")
+@pytest.mark.filterwarnings("ignore:.*Check the unit")
 def test_format_2_keeps_its_cuts_and_its_check():
     folder = FIXTURES[1]
     predictor, new = Predictor.load(folder / "run"), pd.read_csv(folder / "new.csv")
@@ -43,7 +43,16 @@ def test_format_2_keeps_its_cuts_and_its_check():
     moved = new.assign(amount=100 * new.amount)
     assert not predictor.estimate(moved).trusted
     with pytest.warns(UserWarning, match="not trusted"):
-        np.testing.assert_array_equal(predictor.predict_proba(moved, prior="estimate"), predictor.predict_proba(moved))
+        found = [predictor.predict_proba(moved, prior=prior, accept_changes=True) for prior in ("estimate", "trained")]
+    np.testing.assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("kind", ["mix", "level"])
+def test_format_3_keeps_its_groups_rare_categories_and_prior(kind):
+    folder = FIXTURES[2]
+    expected = json.loads((folder / "expected.json").read_text())["groups"][kind]
+    found = Predictor.load(folder / kind).predict_proba(folder / kind / "new.csv")
+    np.testing.assert_allclose(found[:, 1], expected, atol=1e-5)
 
 
 def test_the_checkpoint_predicts_the_same(stored):

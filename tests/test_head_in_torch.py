@@ -63,6 +63,18 @@ def test_compiled_with_auto_memory_a_mask_and_changing_sizes():
     assert_close(head.state_dict(), eager.state_dict())
 
 
+@pytest.mark.usefixtures("fresh_compiler")
+def test_the_fixed_point_is_solved_outside_the_graph_and_compiled_once():
+    head, eager = (ResponsibleHead(3, math.inf, prior=COUNTS, memory=5) for _ in range(2))
+    compiled = torch.compile(head, backend="aot_eager")
+    for step, (logits, labels) in enumerate(batches(3)):
+        logits.requires_grad_()
+        with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
+            gradients = [torch.autograd.grad(cross_entropy(f(logits), labels), logits) for f in (compiled, eager)]
+        assert_close(*gradients)
+    assert_close(head.state_dict(), eager.state_dict())
+
+
 @pytest.mark.cuda
 @pytest.mark.usefixtures("fresh_compiler")
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])

@@ -77,11 +77,22 @@ def test_the_model_remembers_how_its_table_was_read(tmp_path, scans):
 @pytest.mark.slow
 def test_a_run_and_its_predictions(tmp_path, scans, monkeypatch):
     path, run, output = written(scans, tmp_path / "list.csv"), tmp_path / "run", tmp_path / "out.csv"
-    data = ["data=image_table", f"data.path={path}", "data.image=file", "data.label=kind", "data.split_by=patient"]
+    data = [
+        "data=image_table",
+        "backbone=cnn",
+        f"data.path={path}",
+        "data.image=file",
+        "data.label=kind",
+        "data.split_by=patient",
+    ]
     result = train(run, *data, "data.image_size=8", "batch_size=8", "epochs=4")
     assert result["test"]["uniform"]["balanced_accuracy"] == 1
     tested = scans.iloc[pd.read_csv(run / "predictions/test.csv").row]
     assert set(tested.patient.value_counts()) == {3}
+
+    Image.new("L", (9, 9)).save(tmp_path / scans.drop(tested.index).file.iloc[0])
+    with pytest.raises(SystemExit, match="the content of data.image"):
+        train(run, *data, "data.image_size=8", "batch_size=8", "epochs=4")
 
     monkeypatch.chdir(tmp_path)
     assert_reproduces(result, Predictor.load(run), tested, tested.kind)

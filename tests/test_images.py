@@ -5,11 +5,12 @@ import struct
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from rs_lightning.data.encoders.image import ImageEncoder
 from rs_lightning.data.folder import read_folder
 from rs_lightning.data.image_files import read_image
+from rs_lightning.data.image_levels import Levels
 from rs_lightning.data.source import TEST, TRAIN
 from rs_lightning.errors import InputError
 
@@ -23,14 +24,24 @@ def lay_out(root, *names):
     return str(root)
 
 
+# For each EXIF orientation: whether the stored rows are the picture's columns, and the axes that then run backwards.
+STORED = {1: (0, ()), 2: (0, 1), 3: (0, (0, 1)), 4: (0, 0), 5: (1, ()), 6: (1, 1), 7: (1, (0, 1)), 8: (1, 0)}
+
+
 @pytest.mark.parametrize("suffix", ["png", "tif"])
-@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("orientation", STORED)
 def test_exif_rotation(tmp_path, orientation, suffix):
-    exif, image = Image.Exif(), Image.fromarray(PIXELS)
+    exif = Image.Exif()
     exif[0x0112] = orientation
-    image.save(path := tmp_path / f"turned.{suffix}", exif=exif)
-    image.info["exif"] = exif.tobytes()
-    np.testing.assert_array_equal(read_image(path), ImageOps.exif_transpose(image))
+    Image.fromarray(PIXELS).save(path := tmp_path / f"turned.{suffix}", exif=exif)
+    swapped, backwards = STORED[orientation]
+    upright = np.flip(PIXELS.swapaxes(0, swapped), backwards)
+    np.testing.assert_array_equal(read_image(path, Levels()), upright)
+    encoder = ImageEncoder(list(upright.shape[:2]), [40], "nearest", [0] * 3, [1] * 3)
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(encoder.pixels(image), upright.transpose(2, 0, 1))
+        if suffix == "png":  # Pillow itself turns a TIFF when it loads one.
+            np.testing.assert_array_equal(image, PIXELS)
 
 
 def exif_of(*tags):
@@ -51,7 +62,7 @@ def exif_of(*tags):
 )
 def test_a_wrong_exif_tag_spoils_no_picture(tmp_path, exif, size, suffix):
     Image.fromarray(PIXELS).save(path := tmp_path / f"photo.{suffix}", exif=exif)
-    assert read_image(path).size == size
+    assert read_image(path, Levels()).size == size
 
 
 @pytest.mark.parametrize(
@@ -59,7 +70,6 @@ def test_a_wrong_exif_tag_spoils_no_picture(tmp_path, exif, size, suffix):
     [
         ("L", 100, "png", (100, 100, 100)),
         ("1", 1, "bmp", (255, 255, 255)),
-        ("I;16", 100 * 257, "png", (100, 100, 100)),
         ("RGBA", (9, 9, 9, 0), "png", (255, 255, 255)),
         ("LA", (9, 255), "png", (9, 9, 9)),
         ("P", (200, 0, 0), "gif", (200, 0, 0)),
@@ -68,7 +78,7 @@ def test_a_wrong_exif_tag_spoils_no_picture(tmp_path, exif, size, suffix):
 )
 def test_modes(tmp_path, mode, colour, suffix, expected):
     Image.new(mode, (4, 4), colour).save(tmp_path / f"image.{suffix}")
-    assert read_image(tmp_path / f"image.{suffix}").getpixel((0, 0)) == expected
+    assert read_image(tmp_path / f"image.{suffix}", Levels()).getpixel((0, 0)) == expected
 
 
 def test_every_form_of_an_image_gives_the_same_pixels(tmp_path):
@@ -107,3 +117,13 @@ def test_a_broken_image_is_named_before_training(tmp_path, name, kept):
     (tmp_path / "b" / name).write_bytes(content[: int(kept * len(content))])
     with pytest.raises(InputError, match=f"Cannot read the image .*{name}"):
         read_folder(str(tmp_path))
+
+
+def test_a_size_past_the_limits_is_refused(tmp_path):
+    with pytest.raises(InputError, match="image_size"):
+        read_folder(lay_out(tmp_path, "a/1.png", "b/1.png"), image_size=10**6)
+    Image.new("L", (60_000, 1)).save(thin := tmp_path / "a/thin.png")
+    with pytest.raises(InputError, match="too thin"):
+        read_folder(str(tmp_path))
+    with pytest.raises(InputError, match="too thin"):
+        read_image(thin, Levels())

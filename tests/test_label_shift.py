@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from rs_lightning import LabelShift, PriorTracker
 from rs_lightning.errors import InputError
-from rs_lightning.shift import calibration
+from rs_lightning.shift.calibration import rows_to_fit
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::FutureWarning:sklearn.*")
 TRAINED = np.array([0.6, 0.25, 0.1, 0.05])
@@ -192,16 +192,21 @@ def test_labels_and_priors_are_matched_by_name(rng):
         LabelShift.fit(probabilities, ["eel", *NAMES[labels[1:]]], classes=NAMES)
 
 
-def test_many_classes_keep_the_fit_and_the_state_small(rng, monkeypatch):
-    monkeypatch.setattr(calibration, "_MOST_CELLS", 150 * 1500)
+def test_a_huge_validation_set_is_thinned_but_for_its_rare_classes(rng):
+    mix = np.geomspace(1, 0.001, 150)
+    labels = torch.from_numpy(rng.choice(150, 200_000, p=mix / mix.sum()))
+    rows = rows_to_fit(labels, 150)
+    assert 9_000_000 < 150 * len(rows.unique()) == 150 * len(rows) <= 10_000_000
+    assert labels[rows].bincount()[-20:].tolist() == labels.bincount()[-20:].tolist()
+
+
+def test_many_classes_keep_the_state_small(rng):
     mix = np.geomspace(1, 0.01, 150)
     mix /= mix.sum()
-    logs, labels = sample(rng, 4000, mix, 3)
+    logs, labels = sample(rng, 1500, mix, 3)
     shift = LabelShift.fit(2 * (logs + np.log(mix)), labels, prior=mix, logits=True)
     state = shift.state_dict()
     assert shift.temperature == pytest.approx(2, rel=0.1)
-    assert 1300 < sum(state["counts"]) <= 1500
-    assert state["counts"][-20:] == np.bincount(labels, minlength=150)[-20:].tolist()
     assert len(json.dumps(state | {"held_out": None})) < 150 * 150
     estimate = LabelShift.from_state_dict(state).estimate(2 * (sample(rng, 2000, mix[::-1], 3)[0] + np.log(mix)))
     assert np.mean((estimate.low <= mix[::-1]) & (mix[::-1] <= estimate.high)) > 0.9
@@ -296,3 +301,26 @@ def test_the_example(capsys):
     names = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "label_shift.py"))
     assert "The shift exceeds noise" in capsys.readouterr().out
     assert np.mean(names["adapted"] == names["y_new"]) > names["model"].score(names["x_new"], names["y_new"]) + 0.1
+
+
+def test_a_frames_columns_name_their_classes(rng):
+    (val, labels), (new, _) = outputs(rng, 1000, TRAINED), outputs(rng, 500, REVERSED)
+    expected = LabelShift.fit(val, NAMES[labels]).predict(new)
+    val, new = (pd.DataFrame(values, columns=NAMES) for values in (val, new))
+    for classes in None, NAMES:
+        shift = LabelShift.fit(val.iloc[:, ::-1], NAMES[labels], classes=classes)
+        for frame in new, new.iloc[:, [1, 3, 0, 2]].add_prefix("p_"):
+            assert (shift.predict(frame) == expected).all()
+
+
+def test_a_mix_to_decide_under_names_every_class(rng):
+    val, labels = outputs(rng, 300, TRAINED)
+    with pytest.raises(InputError, match="no share for 'bee', 'dog'"):
+        LabelShift.fit(val, NAMES[labels]).adapt(val, prior={"ant": 1, "cat": 1})
+
+
+def test_an_estimate_of_too_many_classes_is_refused(rng):
+    logits = rng.normal(size=(5, 5001))
+    shift = LabelShift.fit(logits, range(5), prior=np.ones(5001), logits=True)
+    with pytest.raises(InputError, match="limited to 5,000 classes"):
+        shift.estimate(logits)

@@ -1,4 +1,4 @@
-"""Imports point only towards the lower layers. docs/contributing.md has the table."""
+"""What each folder may import. docs/contributing.md has the table."""
 
 import ast
 import subprocess
@@ -10,25 +10,22 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "rs_lightning"
 # From the bottom: a layer's modules, and the libraries that it adds to those of the layers below.
 LAYERS = [
-    ("__init__ errors extras files targets vocabulary", ""),
-    (
-        "figures intervals metrics mix ranks score_tables tensors terminal",
-        "torch numpy torchmetrics scipy matplotlib rich",
-    ),
+    ("__init__ errors vocabulary", ""),
+    ("config", "yaml pydantic hydra omegaconf"),
+    ("stored", "filelock numpy"),
+    ("display", "rich matplotlib"),
+    ("numerics metrics", "torch torchmetrics scipy"),
     ("solver", ""),
     ("heads", ""),
     ("shift", ""),
-    ("core", ""),
-    ("data", "torchvision sklearn pandas pyarrow openpyxl PIL filelock tokenizers"),
+    ("data", "torchvision sklearn pandas pyarrow openpyxl PIL tokenizers"),
     ("backbones", "timm transformers"),
-    ("jobs", "yaml"),
     ("report", "jinja2 markupsafe"),
-    ("training", "lightning"),
     ("prediction", "safetensors onnx onnxruntime onnxscript"),
-    ("runs", "wandb"),
-    ("launch", "joblib"),
+    ("training", "lightning"),
+    ("run", "wandb joblib"),
     ("estimator", ""),
-    ("commands", "hydra omegaconf"),
+    ("commands", ""),
 ]
 
 
@@ -61,10 +58,17 @@ def test_every_module_has_a_layer():
 
 
 def test_a_run_and_the_report_know_nothing_of_each_other():
-    for folder, other in (("runs", "report"), ("report", "runs")):
+    for folder, other in (("run", "report"), ("report", "run")):
         names = [name for path in PACKAGE.glob(f"{folder}/**/*.py") for name in imported(path)]
         assert names
         assert [name for name in names if name.startswith(f"rs_lightning.{other}")] == []
+
+
+def test_no_stage_imports_another():
+    stages = ["start", "data", "model", "fit", "evaluate", "save"]
+    for path in set(PACKAGE.glob("run/**/*.py")) - {PACKAGE / "run/pipeline.py"}:
+        modules = {name.rpartition(".")[0] for name in imported(path)}
+        assert not modules & {f"rs_lightning.run.{stage}" for stage in stages}, path.name
 
 
 def loaded_by(statement):
@@ -73,7 +77,8 @@ def loaded_by(statement):
 
 
 def test_settings_are_checked_before_torch_loads():
-    modules = [f"rs_lightning.jobs.{path.stem}" for path in PACKAGE.glob("jobs/[a-z]*.py")]
+    paths = [path for folder in ("config", "stored") for path in PACKAGE.glob(f"{folder}/**/[a-z]*.py")]
+    modules = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in paths]
     loaded = loaded_by(f"import rs_lightning.commands.train, {', '.join(modules)}")
     assert "hydra" in loaded
     assert "torch" not in loaded
@@ -81,6 +86,6 @@ def test_settings_are_checked_before_torch_loads():
 
 @pytest.mark.slow
 def test_a_head_imports_no_framework():
-    loaded = loaded_by("from rs_lightning import ResponsibleHead")
+    loaded = loaded_by("from rs_lightning import ResponsibleHead; from rs_lightning.metrics import final_scores")
     assert "torch" in loaded
     assert not loaded & {"lightning", "hydra", "wandb", "torchmetrics", "pandas"}

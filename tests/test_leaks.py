@@ -100,8 +100,8 @@ def test_other_columns_are_no_identifiers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("groups", "batches", "warned"), [(4, "shuffled", True), (4, "group", False), (150, "group", True)]
+    ("groups", "batches", "warned"), [(4, "shuffled", False), (4, "group", False), (150, "group", True)]
 )
 def test_a_group_that_was_meant_to_split(tmp_path, groups, batches, warned):
-    text = said(table(tmp_path, {"site": np.arange(600) % groups}, group="site"), batches=batches)[1]
-    assert ("data.group does not keep a group in one split" in text) == warned
+    text = said(table(tmp_path, {"site": np.arange(600) % groups}, group="site", batches=batches), batches=batches)[1]
+    assert ("does not keep a group in one split" in text) == warned

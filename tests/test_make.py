@@ -53,3 +53,17 @@ def test_a_failed_or_endless_part_costs_no_other(monkeypatch):
     together = importlib.import_module("gpu").together
     assert together({"a": ["-Sc", "1 / 0"], "b": ["-Sc", "pass"]}, 60) == {"a": "failed", "b": "done"}
     assert together({"c": ["-Sc", "import time; time.sleep(600)"]}, 0) == {"c": "out of time"}
+
+
+def test_make_gpu_first_names_a_missing_package(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    gpu = importlib.import_module("gpu")
+    present = [package for package in gpu.distributions() if package.name != "hydra-core"]
+    monkeypatch.setattr(gpu, "distributions", lambda: present)
+    monkeypatch.setattr(gpu, "measure", lambda *_: {"CUDA tests": "done"})
+    monkeypatch.setattr(sys, "argv", ["gpu.py", "--device=cpu"])
+    with pytest.raises(SystemExit, match="True"):
+        gpu.main()
+    first = capsys.readouterr().out.splitlines()[0]
+    assert "lacks hydra-core" in first
+    assert "pyyaml" not in first

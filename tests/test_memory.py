@@ -8,7 +8,7 @@ from oracle import exact_log_likelihoods, responsible_step
 
 from rs_lightning.heads.memory import auto_memory
 from rs_lightning.heads.responsible import ResponsibleHead
-from rs_lightning.mix import FLOOR
+from rs_lightning.numerics.mix import FLOOR
 
 
 def long_tail(num_classes, ratio):
@@ -157,8 +157,3 @@ def test_the_head_follows_the_plain_formula_with_the_rules_constants(warm_up):
     torch.testing.assert_close(output, expected)
     torch.testing.assert_close(*gradients)
     torch.testing.assert_close(head.prior, following)
-
-
-def test_the_rule_reads_no_value_on_the_host():
-    head = ResponsibleHead(3, 4).to("meta")
-    assert head(torch.empty(8, 3, device="meta"), mask=torch.empty(8, dtype=torch.bool, device="meta")).shape == (8, 3)

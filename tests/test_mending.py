@@ -100,19 +100,16 @@ def test_a_finished_run_mends_itself_without_training(harms, listed, whole, tmp_
     assert Predictor.load(run, trust_code=True)
 
 
-@pytest.mark.parametrize(
-    ("harms", "from_best"),
-    [({LAST: cut}, True), ({LAST: zero_a_tensor}, True), ({BEST: zero_a_tensor}, False), ({BEST: lose}, False)],
-)
-def test_a_stopped_run_goes_on_from_what_is_sound(harms, from_best, whole, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("harms", [{LAST: zero_a_tensor}, {BEST: cut}, {BEST: lose}])
+def test_a_stopped_run_without_sound_checkpoints_starts_over(harms, whole, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("TROUBLE", "18,0,self:SIGTERM")
     with pytest.raises(SystemExit, match="143"):
         train(tmp_path, *RECIPE)
     for name, harm in harms.items():
         harm(tmp_path / name)
-    monkeypatch.setenv("TROUBLE", "9,0,raise" if from_best else "")
+    monkeypatch.delenv("TROUBLE")
     train(tmp_path, *RECIPE)
-    assert ("trains from the start" in capsys.readouterr().err) != from_best
+    assert "trains from the start" in capsys.readouterr().err
     assert_same(tmp_path, whole)
     assert_close(last_state(tmp_path), last_state(whole), rtol=0, atol=0)
 
@@ -149,8 +146,11 @@ def test_averaged_weights_come_back(kind, tmp_path):
     assert_close(load_file(tmp_path / WEIGHTS), expected, rtol=0, atol=0)
 
 
-def test_a_model_outlives_a_failure_in_scoring(tmp_path, monkeypatch):
-    monkeypatch.setattr("rs_lightning.runs.run.calibrated", None)
-    with pytest.raises(SystemExit, match="not callable"):
-        train(tmp_path)
-    assert Predictor.load(tmp_path).classes == list("12345")
+def test_training_outlives_a_failure_in_scoring(whole, tmp_path, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr("rs_lightning.run.pipeline.evaluate", None)
+        with pytest.raises(SystemExit, match="not callable"):
+            train(tmp_path, *RECIPE)
+    monkeypatch.setenv("TROUBLE", "1,0,raise")
+    train(tmp_path, *RECIPE)
+    assert_same(tmp_path, whole)

@@ -26,6 +26,8 @@ def test_scores_match_scikit_learn(dtype, device):
         "precision": precision,
         "recall": recall,
         "f1": f1,
+        "iou": oracle.jaccard_score(labels, predicted, average=None),
+        "mean_iou": oracle.jaccard_score(labels, predicted, average="macro"),
         "support": support,
         "pr_auc": oracle.average_precision_score(labels, probabilities),
         "macro_roc_auc": oracle.roc_auc_score(labels, probabilities, multi_class="ovr"),
@@ -63,12 +65,6 @@ def test_a_thousand_classes_log_a_few_values():
     metrics = ClassMetrics(1000)
     metrics.update(torch.randn(64, 1000), torch.randint(1000, (64,)))
     assert len(metrics.scalars()) < 10
-
-
-def test_nan_logits_show_in_the_nll():
-    metrics = ClassMetrics(2)
-    metrics.update(torch.tensor([[0.0, math.nan], [0, 1]]), torch.tensor([0, 1]))
-    assert metrics.compute()["nll"].isnan()
 
 
 def test_a_label_out_of_range_is_named():

@@ -13,7 +13,9 @@ from sklearn import metrics as oracle
 from test_distributed import on_ranks
 
 from rs_lightning import ClassMetrics
-from rs_lightning.metrics import final_scores, samples
+from rs_lightning.metrics import final_scores
+from rs_lightning.metrics.final import score_batches
+from rs_lightning.metrics.samples import as_samples
 
 
 def problem(rows, classes):
@@ -41,12 +43,31 @@ def state_bytes(metrics):
 
 @pytest.mark.parametrize("classes", [2, 7, 40])
 @pytest.mark.parametrize("distinct", [1, 9, 3000])
-def test_scores_are_exact_with_and_without_ties(classes, distinct, monkeypatch):
-    monkeypatch.setattr(samples, "_LOGITS_AT_ONCE", 77 * classes)
+def test_scores_are_exact_with_and_without_ties(classes, distinct):
     logits, labels = problem(3000, classes)
     logits = logits[torch.arange(3000) % distinct]
-    assert_ranks_like_scikit_learn(final_scores(logits, labels), logits, labels)
+    blocks = zip(logits.split(77), labels.split(77), strict=True)
+    batches = [{"trained": as_samples(*block, classes, -100)} for block in blocks]
+    assert_ranks_like_scikit_learn(score_batches(lambda: batches)["trained"].scores(None), logits, labels)
     assert_ranks_like_scikit_learn(fed(ClassMetrics(classes), logits, labels, 70).compute(), logits, labels)
+
+
+def test_millions_of_logits_are_scored_exactly_and_keep_their_decisions():
+    logits, labels = problem(6000, 200)
+    decided = labels.roll(1)
+    scores = final_scores(logits, labels, predicted=decided)
+    assert scores["confusion"] == oracle.confusion_matrix(labels, decided, labels=range(200)).tolist()
+    expected = oracle.average_precision_score(labels == 0, logits.double().softmax(1)[:, 0])
+    assert scores["average_precision"][0] == pytest.approx(expected, abs=1e-12)
+
+
+def test_nan_logits_leave_the_scores_of_probabilities_undefined():
+    logits, labels = problem(50, 3)
+    logits[0, 1] = math.nan
+    scores, logged = final_scores(logits, labels), fed(ClassMetrics(3), logits, labels).scalars()
+    for name in ("nll", "calibration_error", "pr_auc", "macro_roc_auc"):
+        assert scores[name] is None
+        assert math.isnan(logged[name])
 
 
 def test_rows_too_confident_for_any_probability_keep_their_order():

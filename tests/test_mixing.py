@@ -39,7 +39,7 @@ def images(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("head", sorted({path.stem for path in ROOT.glob("conf/head/*.yaml")} - {"custom"}))
+@pytest.mark.parametrize("head", sorted({path.stem for path in ROOT.glob("conf/head/*.yaml")} - {"custom", "grouped"}))
 def test_every_head_learns_from_blends(tmp_path, images, head):
     result = train(tmp_path / "run", *images, f"head={head}", "data.mixup=1", "data.cutmix=1")
     assert result["test"]["uniform"]["confusion"] == np.diag([11, 11, 11]).tolist()

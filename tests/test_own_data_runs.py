@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from rs_lightning import Predictor
 from rs_lightning.commands.predict import main as predict
 from rs_lightning.errors import InputError
-from rs_lightning.runs import features
+from rs_lightning.run import features
 
 pytestmark = pytest.mark.slow
 STREAM = np.random.default_rng(0)
@@ -109,7 +109,9 @@ def image_folder(root):
 
 def test_a_folder_read_by_workers(tmp_path):
     files, data = image_folder(tmp_path / "photos")
-    result = train(tmp_path / "run", *data, "data.image_size=8", "data.workers=1", "data.flip=true", "epochs=1")
+    result = train(
+        tmp_path / "run", *data, "backbone=cnn", "data.image_size=8", "data.workers=1", "data.flip=true", "epochs=1"
+    )
     predictor = Predictor.load(tmp_path / "run")
     assert_reproduces(result, predictor, files, NAMES)
     predict([str(tmp_path / "run"), str(tmp_path / "photos"), "-o", str(tmp_path / "out.tsv")])

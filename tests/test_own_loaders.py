@@ -1,6 +1,7 @@
 """Users' own loaders, steps and schedules: each works, or is named as the fault."""
 
 import itertools
+import math
 import warnings
 from functools import partial
 
@@ -9,7 +10,7 @@ import torch
 from commanding import train
 from fitting import COUNTS, classifier, loader, network, problem, trainer
 from lightning.pytorch import LightningDataModule
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
 from rs_lightning import Classifier, EmpiricalHead, ResponsibleHead, SoftmaxHead
 from rs_lightning.heads import ResampledHead, WeightedHead
@@ -41,6 +42,36 @@ def test_labels_that_contradict_the_prior_are_warned_of_once(head, labels, warne
         warnings.simplefilter("always")
         trainer().fit(Classifier(network(), head, classes=["ok", "odd", "fraud"]), batches)
     assert sum("contradict the head's prior: 'fraud'" in str(one.message) for one in caught) == warned
+
+
+def test_a_balanced_sampler_is_not_corrected_for_twice():
+    x, y = problem(300)
+    batches = DataLoader(TensorDataset(x, y), 50, sampler=WeightedRandomSampler(1 / y.bincount()[y], 300))
+    with pytest.raises(ValueError, match="ResampledHead"):
+        trainer().fit(Classifier(network(), EmpiricalHead(3, prior=COUNTS)), batches)
+    (fit := trainer()).fit(Classifier(network(), ResampledHead(3, prior=COUNTS)), batches)
+    assert fit.current_epoch == 2
+
+
+@pytest.mark.parametrize("kind", [SoftmaxHead, ResponsibleHead])
+def test_a_head_without_counts_gets_those_of_the_labels(kind):
+    trainer(max_epochs=1).fit(model := Classifier(network(), kind(3)), loader(300), loader())
+    assert model.head.prior == pytest.approx(problem(300)[1].bincount() / 300, abs=0.005)
+    assert list(model.scores["val"]) == ["trained", "uniform"]
+
+
+def test_a_backbone_that_ends_in_softmax_is_refused():
+    with pytest.raises(ValueError, match="Remove its last softmax"):
+        trainer().fit(classifier(torch.nn.Sequential(network(), torch.nn.Softmax(1))), loader())
+    (fit := trainer()).fit(classifier(torch.nn.Sequential(network(), torch.nn.LogSoftmax(1))), loader())
+    assert fit.global_step == 8
+
+
+@pytest.mark.parametrize(("in_epochs", "time"), [(True, 2), (False, 8)])
+def test_timms_schedulers_keep_time(in_epochs, time):
+    cosine = pytest.importorskip("timm.scheduler").CosineLRScheduler
+    (fit := trainer()).fit(classifier(scheduler=partial(cosine, t_initial=10, t_in_epochs=in_epochs)), loader())
+    assert fit.optimizers[0].param_groups[0]["lr"] == pytest.approx(0.15 * (1 + math.cos(math.pi * time / 10)))
 
 
 def test_a_plateau_scheduler_steps_only_after_validation():
@@ -98,3 +129,39 @@ def test_several_training_loaders_are_refused_by_name(tmp_path):
             trainer().fit(classifier(), loaders)
     with pytest.raises(SystemExit, match="one loader, not a dict or list"):
         train(tmp_path, "+data.several=true", base=OWN)
+
+
+class Sampled(LightningDataModule):
+    """The last five examples are of a class that only the subset leaves out."""
+
+    labels = torch.arange(3).repeat_interleave(torch.tensor([150, 30, 5]))
+
+    def __init__(self, how):
+        super().__init__()
+        self.rows = TensorDataset(torch.randn(185, 2), self.labels)
+        self.options = {
+            "drop_last": {"drop_last": True, "shuffle": True},
+            "balanced": {"sampler": WeightedRandomSampler(1 / self.labels.bincount()[self.labels], 600)},
+            "subset": {"sampler": SubsetRandomSampler(range(100, 183))},
+        }[how]
+
+    def train_dataloader(self):
+        return DataLoader(self.rows, 100, **self.options)
+
+    def test_dataloader(self):
+        return DataLoader(self.rows, 100)
+
+
+@pytest.mark.parametrize(
+    ("how", "counts", "drawn"),
+    [
+        ("drop_last", [150, 30, 5], [150, 30, 5]),
+        ("balanced", [150, 30, 5], [1, 1, 1]),
+        ("subset", [50, 30, 3], [50, 30, 3]),
+    ],
+)
+def test_the_data_sets_counts_are_kept_apart_from_the_mix_that_is_drawn(how, counts, drawn, tmp_path):
+    result = train(tmp_path, "data._target_=test_own_loaders.Sampled", f"+data.how={how}", "head=softmax", base=OWN)
+    assert result["train_counts"] == counts
+    assert result["prior"] == pytest.approx([count / sum(drawn) for count in drawn], rel=0.2)
+    assert result["test"]["uniform"]["few_shot_recall"] == result["test"]["uniform"]["recall"][2]

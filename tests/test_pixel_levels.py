@@ -10,6 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
+from rs_lightning.data.encoders.base import restore_encoder
 from rs_lightning.data.encoders.image import ImageEncoder
 from rs_lightning.data.image_files import ImageFiles
 from rs_lightning.errors import InputError
@@ -70,11 +71,11 @@ def test_a_dark_set_spreads_its_8_bit_copies_too(tmp_path):
     assert (seen(fitted([deep]), [deep, plain, GREY // 5]) == GREY // 5 * 5).all()
 
 
-def test_a_hot_pixel_is_warned_of_and_the_range_can_be_given(tmp_path):
+def test_a_hot_pixel_is_refused_and_the_range_can_be_given(tmp_path):
     images = {f"{n}.tif": GREY.astype(np.uint16) for n in range(3)}
     images["0.tif"][0, 0] = 65535
     paths = saved(tmp_path, images)
-    with pytest.warns(UserWarning, match="keeps only 1 level.*data.pixel_range"):
+    with pytest.raises(InputError, match="keeps only 1 level.*data.pixel_range"):
         fitted(paths)
     assert (seen(fitted(paths, [0, 255]), paths[1:]) == GREY).all()
     with pytest.raises(InputError, match="data.pixel_range must be"):
@@ -97,20 +98,20 @@ def test_new_images_on_another_scale_are_warned_of(tmp_path):
         seen(fitted([plain]), [twelve])
 
 
-def test_12_bits_in_a_colour_file_are_warned_of(tmp_path):
+def test_12_bits_in_a_colour_file_are_refused(tmp_path):
     def chunk(content):
         return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
 
     header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
     pixel = b"IDAT" + zlib.compress(b"\0" + struct.pack(">3H", 4095, 9, 9))
     (path := tmp_path / "colour.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixel, b"IEND"))))
-    with pytest.warns(UserWarning, match="16-bit colour .* at most 16 levels"):
+    with pytest.raises(InputError, match="16-bit colour .* at most 16 levels"):
         fitted([path])
 
 
 def test_a_model_without_levels_reads_images_as_it_learned_them(tmp_path):
     state = {"size": [8, 8], "resize": [8], "interpolation": "bilinear", "mean": [0] * 3, "deviation": [1] * 3}
-    encoder = ImageEncoder.restored(state, None)
+    encoder = restore_encoder("images", state, None)
     deep, floats = saved(tmp_path, {"16.tif": GREY // 2 * np.uint16(257), "float.tif": GREY / np.float32(999)})
     with warnings.catch_warnings(action="error"):
         assert (seen(encoder, [deep]) == GREY // 2).all()

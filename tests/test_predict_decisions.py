@@ -9,12 +9,11 @@ import pandas as pd
 import pytest
 from own_runs import claims, train
 from sklearn.metrics import confusion_matrix
+from small_chunks import read_in_small_chunks
 
-from rs_lightning import Predictor
+from rs_lightning import LabelShift, Predictor
 from rs_lightning.commands.predict import main
-from rs_lightning.data.tables import files as tables
 from rs_lightning.errors import InputError
-from rs_lightning.prediction import streaming
 
 RARE = "=A1"
 TEST = claims(400, 1)
@@ -42,7 +41,7 @@ def predictor(run):
 def command(run, tmp_path, monkeypatch, capsys):
     """From a table and flags to the predictions and what was printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tables, "_CHUNK_CELLS", 1)  # the smallest chunks: 1,000 rows
+    read_in_small_chunks(monkeypatch)
 
     def call(table, *flags):
         table.to_csv("new.csv", index=False)
@@ -73,8 +72,7 @@ def test_a_precision_cut_follows_the_estimated_mix(command, predictor):
     assert (found.prediction == predictor.predict(SHIFTED, prior="estimate", precision={RARE: 0.9})).all()
 
 
-def test_top_spans_chunks_and_ties(command, monkeypatch):
-    monkeypatch.setattr(streaming, "_MOST_LOGITS", 900)
+def test_top_spans_chunks_and_ties(command):
     table = pd.concat([TEST] * 6).assign(id=range(2400))
     found, printed = command(table, "--top", "NA=50", "--keep", "id")
     assert found.id.tolist() == [str(row) for row in range(2400)]
@@ -140,12 +138,12 @@ def test_drift_keeps_the_training_mix_unless_told_or_labelled(command, predictor
     assert (found.prediction == DRIFTED.outcome).mean() > (kept == DRIFTED.outcome).mean() + 0.02
 
 
-def test_no_row_is_scored_with_the_help_of_its_own_label(command):
+def test_no_row_is_scored_with_the_help_of_its_own_label(command, predictor):
     """Each site has one label, which contradicts the model. Fitting to it would lower that row's loss."""
     table = claims(40, 3, shares=(1, 0, 0)).assign(site=np.arange(40) // 10, outcome=["-1", *[None] * 9] * 4)
     found, printed = command(table, "--prior", "estimate", "--label", "outcome", "--by", "site")
-    blind = command(table, "--prior", "estimate", "--by", "site")[0]
-    fitted, honest = (-np.log(each["p_-1"][::10]).mean() for each in (found, blind))
+    blind = predictor.predict_proba(table, prior="estimate", by="site")[:, predictor.classes.index("-1")]
+    fitted, honest = (-np.log(each[::10]).mean() for each in (found["p_-1"], blind))
     assert fitted < honest - 0.1
     assert float(next(line for line in printed.splitlines() if "NLL" in line).split()[-1]) == pytest.approx(
         honest, 1e-2
@@ -165,6 +163,53 @@ def test_each_group_is_adapted_on_its_own(command, predictor):
     assert Path("out.mix.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(SystemExit, match="over 1,000 values"):
         command(SHIFTED.assign(id=range(2500)), "--prior", "estimate", "--by", "id")
+
+
+def test_python_takes_groups_by_name_or_by_row_and_can_reuse_their_estimates(predictor, tmp_path, monkeypatch):
+    read_in_small_chunks(monkeypatch)
+    table = pd.concat([SHIFTED[:900].assign(week=10), TEST.assign(week=9)]).sample(frac=1, random_state=0)
+    table.to_csv(path := tmp_path / "new.csv", index=False)
+    expected, alone = np.empty((len(table), 3)), {}
+    for week, part in table.reset_index(drop=True).groupby("week"):
+        alone[str(week)] = predictor.estimate(part)
+        expected[part.index] = predictor.predict_proba(part, prior=alone[str(week)])
+    estimates = predictor.estimate(table, by="Week")
+    assert {week: str(found) for week, found in estimates.items()} == {
+        week: str(found) for week, found in alone.items()
+    }
+    assert " 10 900 shift " in " ".join(str(estimates).split())
+    for x, by, prior in ((table, "week", "estimate"), (path, table.week * 1.0, estimates), (path, "week", alone)):
+        np.testing.assert_allclose(predictor.predict_proba(x, prior=prior, by=by), expected, atol=1e-4)
+    accuracy = np.mean(np.array(predictor.classes)[expected.argmax(1)] == table.outcome)
+    assert predictor.score(path, "outcome", estimates, by="week")["accuracy"] == pytest.approx(accuracy)
+    assert (predictor.predict(table, prior=estimates, by="week", top={RARE: 30}) == RARE).sum() == 30
+    with pytest.warns(UserWarning, match="1 of 2 groups, such as 'b'.*not trusted"):
+        predictor.predict(pd.concat([TEST, DRIFTED]), prior="estimate", by=["a"] * 400 + ["b"] * 2500)
+    for x, options, message in [
+        (table, {"by": "week"}, 'needs prior="estimate"'),
+        (table, {"prior": estimates}, "with by"),
+        (table, {"prior": estimates, "by": table.week + 1}, "no estimate for the group '11'"),
+        (table, {"prior": "estimate", "by": table.week[1:]}, "1,300 rows but 1,299 groups"),
+        (table, {"prior": "estimate", "by": "weak"}, "Did you mean 'week'"),
+        (TEST.to_numpy()[:, :2], {"prior": "estimate", "by": "week"}, "no table"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            predictor.predict(x, **options)
+
+
+def test_a_tables_columns_are_checked_and_labels_repair_a_change_of_units(predictor, run):
+    new = claims(1000, 1, (0.4, 0.5, 0.1))
+    assert predictor.estimate(new).verdict == "shift"
+    new["amount"] *= 1.5
+    estimate = predictor.estimate(new)
+    assert estimate.reasons[0].startswith("Column 'amount' ")
+    np.testing.assert_allclose(predictor.predict_proba(new, prior=estimate), predictor.predict_proba(new), atol=0.01)
+    repaired = predictor.estimate(new, labels=new.outcome.where(new.index < 80))
+    before, after = (np.mean(predictor.predict(new, prior=prior) == new.outcome) for prior in ("trained", repaired))
+    assert after > before + 0.2
+    shift = LabelShift.from_state_dict(json.loads((run / "model/model.json").read_bytes())["calibration"])
+    expected = shift.adapt(np.log(predictor.predict_proba(new, prior=shift.trained)), prior=repaired)
+    np.testing.assert_allclose(predictor.predict_proba(new, prior=repaired), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tiny_models import tiny_bert, tiny_timm, tiny_vit
 
 from rs_lightning.backbones.hugging_face import HuggingFace
 from rs_lightning.backbones.pretrained import Timm, Torchvision
-from rs_lightning.data.encoders.text import Texts
+from rs_lightning.data.encoders.text import PADDING, Texts
 from rs_lightning.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(256, size=(1, 9, 13, 3), dtype=np.uint8).repeat(8, 1).repeat(8, 2)
@@ -26,7 +26,7 @@ def inputs(backbone, raw, count=1):
 
 def rebuilt(backbone, model="gone"):
     """As a saved model rebuilds it: from JSON and weights, with the original out of reach."""
-    twin = type(backbone)(model, 3, architecture=json.loads(json.dumps(backbone.architecture)))
+    twin = type(backbone)(model, 3, architecture=json.loads(json.dumps(backbone.architecture, allow_nan=False)))
     twin.load_state_dict(backbone.state_dict())
     return twin
 
@@ -75,6 +75,34 @@ def test_hugging_face_text_is_cut_to_fit_and_ignores_padding(tmp_path):
     torch.testing.assert_close(ours, torch.cat([output.last_hidden_state.mean(1) for output in singly]))
     with pytest.raises(InputError, match="takes text"):
         backbone.fit_encoder(PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes", "length"),
+    [
+        ("Roberta", {"num_attention_heads": 2, "intermediate_size": 8, "max_position_embeddings": 14}, 12),
+        ("Mamba2", {"num_heads": 4, "head_dim": 8, "n_groups": 1, "state_size": 4, "chunk_size": 4}, 38),
+    ],
+    ids=["positions that start at 2", "an infinity in the config"],
+)
+def test_unusual_text_models_are_rebuilt_from_strict_json(family, sizes, length, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    config = getattr(transformers, f"{family}Config")(hidden_size=16, num_hidden_layers=1, vocab_size=11, **sizes)
+    (theirs := transformers.AutoModel.from_config(config).eval()).save_pretrained(name := tiny_bert(tmp_path))
+    backbone = HuggingFace(name, 3)
+    ids = inputs(backbone, Texts("text", np.array(["the film was good " * 9], dtype=object)))
+    assert (ids != PADDING).sum() == length
+    torch.testing.assert_close(rebuilt(backbone).body(ids), theirs(ids[:, :length]).last_hidden_state.mean(1))
+
+
+def test_a_model_of_timm_under_hugging_face_is_sent_to_its_own_backbone(tmp_path):
+    pytest.importorskip("transformers")
+    timm = pytest.importorskip("timm")
+    timm.models._hub.save_for_hf(timm.create_model("test_resnet"), tmp_path, safe_serialization=True)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_args": {}}))  # as most on the hub
+    with pytest.raises(InputError, match="use backbone=timm"):
+        HuggingFace(str(tmp_path), 3)
 
 
 def test_a_prefix_goes_before_every_text(tmp_path):

@@ -26,7 +26,7 @@ def fold(index, folds=4):
 
 def ranked(root, metric=None):
     blocks = rank_settings(read_sweep(root), metric).blocks
-    return {title: [(rank, setting) for rank, setting, *_ in rows] for title, rows in blocks.items()}
+    return {title: [(rank.text, setting.text) for rank, setting, *_ in rows] for title, rows in blocks.items()}
 
 
 def test_a_search_is_ranked_by_validation_with_the_test_score_beside_it(tmp_path, capsys):
@@ -91,10 +91,8 @@ def test_the_folds_predictions_are_pooled(tmp_path):
     ((title, (_, trained)),) = pool_folds(read_sweep(tmp_path)).blocks.items()
     bounds = "-".join(f"{100 * bound:.1f}" for bound in stats.binomtest(2, 3).proportion_ci())
     assert "2 of 2 folds, 8 rows" in title
-    assert (
-        trained
-        == ["trained", "73.33", f"{100 * average_precision_score(rare, chances):.2f}"] + [f"66.7 ({bounds})"] * 2
-    )
+    pr_auc = f"{100 * average_precision_score(rare, chances):.2f}"
+    assert [cell.text for cell in trained] == ["trained", "73.33", pr_auc] + [f"66.7 ({bounds})"] * 2
     saved[:3].to_csv(run / "predictions/test.csv")
     assert "needs each fold's predictions" in pool_folds(read_sweep(tmp_path)).note
 

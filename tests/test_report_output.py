@@ -65,11 +65,11 @@ def test_the_command_writes_the_table_and_a_self_contained_page(mission, tmp_pat
     page = Page(tmp_path / "report.html")
     links = [attributes[key] for _, attributes in page.elements for key in ("src", "href") if key in attributes]
     assert all(link.startswith(("data:", "#")) for link in links)
-    assert list(page.figures()) == [
-        f"Balanced accuracy (%) over {key}, {prior} prior"
-        for prior in ("uniform", "trained")
-        for key in ("C", "batch_size", "imbalance")
-    ]
+    over = [f"Balanced accuracy (%) over {key}" for key in ("C", "batch_size", "imbalance")]
+    names = [*over, "Paired differences", "Recall of each class"]
+    assert list(page.figures()) == [f"{name}, {prior} prior" for prior in ("uniform", "trained") for name in names]
+    assert [path.read_bytes()[:4] for path in tmp_path.glob("figures/*.pdf")] == [b"%PDF"] * 10
+    assert len(pd.read_csv(tmp_path / "runs.csv")) == 72
     assert {"81.33 ± 3.79", "within noise", "vs empirical", "81.3", "± 3.8"} <= set(page.texts)
 
 
@@ -127,10 +127,12 @@ def test_curves_say_what_they_leave_out_or_cannot_draw(mission, monkeypatch):
 def test_recall_is_matched_by_class_name_and_skips_undefined_values(tmp_path):
     write_run(tmp_path / "0", classes=["a", "b", "c"], counts=[5, 90, 1], recall=[0.2, 0.8, None])
     write_run(tmp_path / "1", classes=["b", "c"], counts=[110, 1], recall=[0.6, None], seed=1)
-    (table,) = per_class.class_tables(read_sweep(tmp_path), "uniform", "recall")
-    assert [(row.name, row.train_count) for row in table.classes] == [("b", "100"), ("a", "5"), ("c", "1")]
-    expected = [(70, 10 * stats.t.ppf(0.975, 1)), (20, np.nan), (np.nan, np.nan)]
-    np.testing.assert_allclose([row.cells[0][:2] for row in table.classes], expected)
+    (block,) = per_class.class_tables(read_sweep(tmp_path), "uniform", "recall")
+    assert [(name.text, count.text, score.text, score.aside) for name, count, score in block.classes.rows] == [
+        ("b", "100", "70.0", f"± {10 * stats.t.ppf(0.975, 1):.1f}"),
+        ("a", "5", "20.0", ""),
+        ("c", "1", "–", ""),
+    ]
 
 
 def test_a_thousand_classes_come_in_bands_and_the_rarest_are_listed(tmp_path, monkeypatch):

@@ -15,24 +15,22 @@ from sklearn import metrics as oracle
 from torch.utils.data import DataLoader, TensorDataset
 
 from rs_lightning import Classifier, EmpiricalHead, Predictor
-from rs_lightning.metrics.final import Scorer
+from rs_lightning.commands.printing import print_result
+from rs_lightning.metrics.final import score_batches
 from rs_lightning.metrics.samples import as_samples
-from rs_lightning.runs import assemble, scoring
-from rs_lightning.runs.plots.classes import draw_confusion
-from rs_lightning.runs.plots.probabilities import draw_pr_curves, draw_reliability
-from rs_lightning.runs.plots.training import read_logs
-from rs_lightning.runs.printing import print_result
+from rs_lightning.run import scoring
+from rs_lightning.run.plots.classes import draw_confusion
+from rs_lightning.run.plots.probabilities import draw_pr_curves, draw_reliability
+from rs_lightning.run.plots.training import read_logs
 
 
 def made_up(classes, rows=600):
     """A result and its scorers. Under `trained` the last class is never predicted."""
     labels = torch.arange(rows) % len(classes)
     logits = torch.randn(rows, len(classes)) + 2 * torch.eye(len(classes))[labels]
-    scorers = {prior: Scorer(len(classes)) for prior in ("trained", "uniform")}
-    for scorer, bias in zip(scorers.values(), (-9, 0), strict=True):
-        samples = as_samples(logits + bias * torch.eye(len(classes))[-1], labels, len(classes), -100)
-        scorer.first_pass(samples)
-        scorer.second_pass(samples)
+    last, biases = torch.eye(len(classes))[-1], {"trained": -9, "uniform": 0}
+    batch = {prior: as_samples(logits + bias * last, labels, len(classes), -100) for prior, bias in biases.items()}
+    scorers = score_batches(lambda: [batch])
     counts = list(range(len(classes), 0, -1))
     test = {prior: scorer.scores(counts) for prior, scorer in scorers.items()}
     return {
@@ -67,7 +65,7 @@ def test_the_saved_predictions_give_the_scores_and_point_at_their_rows(tmp_path)
 
 @pytest.mark.slow
 def test_very_many_classes_need_a_sparse_matrix_and_keep_their_likeliest(tmp_path, monkeypatch):
-    monkeypatch.setattr(assemble, "MOST_DENSE_CLASSES", 100)
+    monkeypatch.setattr("rs_lightning.run.model.MOST_DENSE_CLASSES", 100)
     labels = np.arange(1200) % 120
     np.savez(tmp_path / "data.npz", x=np.eye(120, dtype=np.float32)[labels], y=labels)
     data = ["data=arrays", f"data.path={tmp_path / 'data.npz'}"]
@@ -90,17 +88,21 @@ class Loaded(LightningDataModule):
         return DataLoader(self.rows, 50, shuffle=True)
 
 
+def identity():
+    return Classifier(torch.nn.Identity(), EmpiricalHead(3, prior=[5, 5, 5])).eval()
+
+
 def scored(logits, labels):
-    model = Classifier(torch.nn.Identity(), EmpiricalHead(3, prior=[5, 5, 5])).eval()
-    return scoring.score(model, Loaded(logits, labels), "test", [5, 5, 5])
+    return scoring.score(identity(), Loaded(logits, labels), "test", [5, 5, 5])
 
 
-def test_logits_too_many_to_keep_are_scored_exactly_all_the_same(monkeypatch):
-    monkeypatch.setattr(scoring, "_MOST_LOGITS_KEPT", 300)
+def test_logits_too_many_to_keep_are_scored_exactly_all_the_same():
     logits, labels = torch.randn(400, 3), torch.randint(3, (400,))
-    held_out = scored(logits, labels)
+    outputs = scoring.Outputs(identity(), Loaded(logits, labels), "test", None, room=300)
+    scorers = score_batches(lambda: outputs.under(["uniform"]))
     expected = oracle.average_precision_score(labels, logits.double().softmax(1), average=None)
-    np.testing.assert_allclose(held_out.scores["uniform"]["average_precision"], expected, atol=1e-6)
+    np.testing.assert_allclose(scorers["uniform"].scores(None)["average_precision"], expected, atol=1e-6)
+    held_out = scoring.HeldOut({}, scorers, outputs)
     assert len(held_out.logits) == len(held_out.labels) == 100
 
 
@@ -110,7 +112,7 @@ def test_pixels_are_scored_and_unknown_labels_are_explained():
     chances, known = logits.softmax(1).movedim(1, -1), labels >= 0
     expected = oracle.roc_auc_score(labels[known], chances[known], multi_class="ovr", average=None)
     np.testing.assert_allclose(scored(logits, labels).scores["trained"]["roc_auc"], expected, atol=1e-3)
-    with pytest.raises(ValueError, match=r"gives the label -1.*-100.*is saved"):
+    with pytest.raises(ValueError, match=r"gives the label -1.*-100.*repeating the command"):
         scored(torch.randn(4, 3), torch.full((4,), -1))
 
 

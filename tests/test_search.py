@@ -50,3 +50,11 @@ def test_the_objective_is_no_part_of_a_run(tmp_path, capsys):
     train(tmp_path)
     train(tmp_path, "objective=val/trained/nll")
     assert "already finished" in capsys.readouterr().out
+
+
+def test_a_search_goes_on_from_its_stored_study(tmp_path, capsys):
+    stored = ["hydra.sweeper.study_name=rates", f"hydra.sweeper.storage=sqlite:///{tmp_path}/study.db"]
+    for trials in (2, 1):
+        train(tmp_path, *SEARCH, *stored, "lr=0.00001,-1.0,0.05", f"hydra.sweeper.n_trials={trials}")
+    assert sorted(result(path.parent)["config"]["lr"] for path in tmp_path.glob("*/result.json")) == [0.00001, 0.05]
+    assert capsys.readouterr().out.endswith(": lr=0.05\n")

@@ -10,8 +10,9 @@ from scipy.stats import norm
 
 from rs_lightning import estimate_prior
 from rs_lightning.errors import InputError
-from rs_lightning.solver import likelihood
 from rs_lightning.solver.estimate import ConvergenceWarning
+from rs_lightning.solver.likelihood import Likelihood
+from rs_lightning.solver.responsibility import pull
 
 pytestmark = pytest.mark.filterwarnings("error")
 every_method = pytest.mark.parametrize("method", ["accelerated", "newton", "em"])
@@ -89,15 +90,26 @@ def test_a_fine_grid_of_overlapping_classes(method):
     assert true_gap(logs, estimate_prior(logs, method=method).prior) < 1.001e-8
 
 
-def test_blocks_that_are_recomputed_change_nothing(monkeypatch):
+def test_rows_in_several_blocks_change_nothing():
     logs, weights = problem(1500, 5).float().requires_grad_(), torch.arange(1500) % 7
     whole = estimate_prior(logs, weights=weights).prior
-    expected = torch.autograd.grad(whole[0], logs)
-    monkeypatch.setattr(likelihood, "_CPU_BLOCK", 1)
-    monkeypatch.setattr(likelihood, "_ALWAYS_KEPT_BYTES", 0)
-    blocked = estimate_prior(logs, weights=weights).prior
+    blocked = estimate_prior(logs.repeat(100, 1), weights=weights.repeat(100)).prior
     torch.testing.assert_close(blocked, whole)
-    torch.testing.assert_close(torch.autograd.grad(blocked[0], logs), expected)
+    torch.testing.assert_close(torch.autograd.grad(blocked[0], logs), torch.autograd.grad(whole[0], logs))
+
+
+def test_nor_do_blocks_that_are_too_many_to_keep():
+    logs, mix = problem(1000, 100).half(), torch.rand(100, dtype=torch.float64)
+    likelihood = Likelihood(logs.repeat(350, 1), None, torch.zeros_like(mix))
+    first, second = ([block for _, block in likelihood.blocks()][-1] for _ in range(2))
+    assert first is not second
+    torch.testing.assert_close(mix * likelihood.at(mix).pull, (logs + mix.log()).softmax(1).mean(0))
+
+
+def test_the_map_sums_each_groups_responsibilities_under_its_own_mix():
+    logs, mixes, groups = problem(30, 4), torch.rand(4, 3, dtype=torch.float64), torch.arange(30) % 3
+    expected = torch.stack([(logs[groups == g] + mixes[:, g].log()).softmax(1).sum(0) for g in range(3)], 1)
+    torch.testing.assert_close(mixes * pull(logs.exp(), logs.exp().T, mixes, torch.eye(3)[groups])[2], expected)
 
 
 @given(seeds)

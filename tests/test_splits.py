@@ -168,7 +168,7 @@ LAST = ROWS >= 50
 @pytest.mark.parametrize(
     ("known", "plan", "message"),
     [
-        ({"units": ROWS // 30}, {}, "need 3 different values of data.split_by, and have 2"),
+        ({"units": ROWS // 30}, {}, "need 3 different values of data.split_by or data.group, and have 2"),
         ({"units": ROWS // 15}, {"folds": 5, "fold": 0}, "need 5 different values of data.split_by"),
         ({"times": ROWS // 30}, {}, "need 3 different values of data.split_time.*val_fraction=0"),
         ({"times": ROWS // 20}, {"folds": 2, "fold": 1}, "need 4 different values of data.split_time"),
@@ -185,7 +185,7 @@ def test_impossible_splits_are_refused(known, plan, message):
 
 def test_the_test_set_may_be_empty():
     with warnings.catch_warnings(action="error"):
-        assert list(map(len, rows_of(source_of(ROWS % 2, groups=ROWS % 3), test_fraction=0))) == [54, 6, 0]
+        assert list(map(len, rows_of(source_of(ROWS % 2, groups=ROWS // 2), test_fraction=0))) == [54, 6, 0]
 
 
 def test_classes_that_are_not_kept_take_no_part():

@@ -34,7 +34,7 @@ def test_a_run_stops_early_and_resumes_to_the_same_end(stopping, tmp_path, monke
             train(tmp_path / "stopped", *NOISY, stopping)
     monkeypatch.setenv("TROUBLE", "5,0,raise")
     with monkeypatch.context() as patched:
-        patched.setattr("rs_lightning.runs.run.results", None)
+        patched.setattr("rs_lightning.run.pipeline.save", None)
         with pytest.raises(SystemExit, match="not callable"):
             train(tmp_path / "stopped", *NOISY, stopping)
     monkeypatch.setenv("TROUBLE", "1,0,raise")

@@ -1,10 +1,9 @@
-"""What users of the first release hold must open, predict the same, and resume in place.
+"""What users of each release hold must open, predict the same, and resume in place.
 
-Only public names are used, and the `_target_` paths that the release wrote into users' files.
+Only public names are used, and the `_target_` paths that the releases wrote into users' files.
 """
 
 import json
-import pickle
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,17 +22,31 @@ from torch.utils.data import DataLoader, TensorDataset
 from rs_lightning import Classifier, LabelShift, Predictor, PriorTracker, summarize_sweep
 from rs_lightning.commands.predict import main as predict
 from rs_lightning.commands.train import main as train
+from rs_lightning.stored.migrations.targets import renamed
 
-HELD = Path(__file__).parent / "fixtures/held_1"
-EXPECTED = json.loads((HELD / "expected.json").read_text(encoding="utf-8"))
-RUNS, HEADS = EXPECTED["runs"], EXPECTED["heads"]
+FIXTURES = Path(__file__).parent / "fixtures"
+EXPECTED = {
+    release: json.loads((FIXTURES / release / "expected.json").read_text(encoding="utf-8"))
+    for release in ("held_1", "held_2")
+}
 
 
-@pytest.fixture(autouse=True)
-def held(tmp_path, monkeypatch):
-    """The stored commands name their files relative to this folder."""
-    monkeypatch.chdir(shutil.copytree(HELD, tmp_path / "held"))
+@pytest.fixture(params=EXPECTED)
+def held(request, tmp_path, monkeypatch):
+    """What a release expects, in a copy of its folder, to which the stored commands' paths are relative."""
+    monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "held"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return EXPECTED[request.param]
+
+
+def each(names):
+    """Run a test for each release, and each name that `names` picks from what it expects."""
+    cases = [(release, name) for release, expected in EXPECTED.items() for name in names(expected)]
+    return pytest.mark.parametrize(("held", "name"), cases, indirect=["held"])
+
+
+def runs_with(key):
+    return each(lambda held: [name for name, run in held["runs"].items() if key in run])
 
 
 def read(path):
@@ -76,54 +89,83 @@ def assert_ends_as_if_uninterrupted(directory, expected):
     assert_allclose(found, expected["last"], atol=1e-3)
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_saved_model_predicts_the_same(name):
+@runs_with("model")
+def test_a_saved_model_predicts_the_same(held, name):
     if name == "runs/text":
         pytest.importorskip("transformers")
-    expected, predictor = RUNS[name], Predictor.load(name)
+    expected, predictor = held["runs"][name], Predictor.load(name)
     assert predictor.classes == expected["classes"]
+    # No release recorded that it had fallen back on this encoding, so it must be named, as the changelog says.
+    reading = {"encoding": "cp1252"} if name == "runs/windows_1252" else {}
     for prior, probabilities in expected["model"].items():
-        found = predictor.predict_proba(expected["input"], prior=prior)[: len(probabilities)]
+        found = predictor.predict_proba(expected["input"], prior=prior, **reading)[: len(probabilities)]
         # The estimator may improve, within its own noise.
         assert_allclose(found, probabilities, atol=0.05 if prior == "estimate" else 1e-5, err_msg=prior)
 
 
-@pytest.mark.parametrize("name", ["runs/table", "runs/folder", "runs/arrays"])
-def test_the_command_predicts_the_same(name):
-    expected = RUNS[name]
+@runs_with("cuts")
+def test_a_saved_model_cuts_the_same(held, name):
+    run, predictor = held["runs"][name], Predictor.load(name)
+    for cut in run["cuts"]:
+        assert predictor.cut(run["input"], **cut["goal"]).probability == pytest.approx(cut["probability"], abs=1e-5)
+        decided = np.asarray(predictor.predict(run["input"], **cut["goal"]))
+        assert np.flatnonzero(decided == "fraud").tolist() == cut["found"]
+
+
+@each(lambda _: ["runs/table", "runs/folder", "runs/arrays"])
+def test_the_command_predicts_the_same(held, name):
+    expected = held["runs"][name]
     predict([name, expected["input"], "--prior", "uniform", "--output", "out.csv"])
     probabilities = expected["model"]["uniform"]
     found = pd.read_csv("out.csv")[[f"p_{label}" for label in expected["classes"]]]
     assert_allclose(found[: len(probabilities)], probabilities, atol=1e-5)
 
 
-@pytest.mark.parametrize("path", EXPECTED["checkpoints"])
-def test_a_checkpoint_predicts_the_same(path):
-    expected = EXPECTED["checkpoints"][path]
-    assert_allclose(checkpoint_outputs(path, expected["shape"]), expected["outputs"], atol=1e-5)
+@each(lambda held: held["checkpoints"])
+def test_a_checkpoint_predicts_the_same(held, name):
+    expected = held["checkpoints"][name]
+    assert_allclose(checkpoint_outputs(name, expected["shape"]), expected["outputs"], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if "command" in RUNS[name]])
-def test_a_finished_run_is_skipped(name):
+@runs_with("command")
+def test_a_finished_run_is_skipped(held, name):
     before = snapshot(name)
     with counted_steps() as steps:
-        train(RUNS[name]["command"])
+        train(held["runs"][name]["command"])
     assert not steps
     assert snapshot(name) == before
 
 
 @pytest.mark.slow
-def test_an_interrupted_run_resumes_in_place():
-    expected = EXPECTED["interrupted"]
+def test_an_interrupted_run_resumes_in_place(held):
+    expected = held["interrupted"]
     with counted_steps() as steps:
         train(expected["command"])
     assert len(steps) == expected["steps_left"]
     assert_ends_as_if_uninterrupted("runs/interrupted", expected)
 
 
+def test_a_table_run_goes_on_with_the_categories_that_it_began_with(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "shops_2", tmp_path / "held"))
+    expected = read("expected.json")
+    with counted_steps() as steps:
+        train(expected["command"])
+    assert not steps
+    assert read("run/result.json")["test"]["trained"]["nll"] == pytest.approx(expected["nll"], abs=1e-5)
+
+
+def test_a_checkpoint_of_columns_that_were_read_otherwise_is_refused_and_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "shops_2", tmp_path / "held"))
+    monkeypatch.setattr("rs_lightning.run.data.fit_as_begun", lambda fit, rows: fit(rows))
+    before = snapshot("run/checkpoints")
+    with pytest.raises(SystemExit, match="release that began it"):
+        train(read("expected.json")["command"])
+    assert snapshot("run/checkpoints") == before
+
+
 @pytest.mark.slow
-def test_a_half_finished_sweep_resumes_in_place():
-    expected = EXPECTED["sweep"]
+def test_a_half_finished_sweep_resumes_in_place(held):
+    expected = held["sweep"]
     finished = {path.parent: snapshot(path.parent) for path in Path("sweep").glob("*/result.json")}
     before = {path.parent for path in Path("sweep").glob("*/run.json")}
     with counted_steps() as steps:
@@ -140,6 +182,7 @@ def test_a_half_finished_sweep_resumes_in_place():
     assert [read(path)["status"] for path in Path("sweep/jobs").glob("*.json")] == ["done"] * 9
 
 
+@pytest.mark.usefixtures("held")
 def test_a_half_finished_sweep_is_reported():
     scores = [read(path)["test"]["uniform"]["balanced_accuracy"] for path in Path("sweep").glob("*/result.json")]
     with pytest.warns(UserWarning, match="responsible-C4"):
@@ -149,14 +192,14 @@ def test_a_half_finished_sweep_is_reported():
     assert set(rows["head"]) == {"softmax", "responsible", "weighted"}
 
 
-@pytest.mark.parametrize("target", EXPECTED["targets"]["nll"])
-def test_a_users_config_with_a_released_target_trains(target):
+@each(lambda held: held["targets"]["nll"])
+def test_a_users_config_with_a_released_target_trains(held, name):
     Path("mine/head").mkdir(parents=True)
-    Path("mine/head/mine.yaml").write_text(f"name: mine\n_target_: {target}\n")
-    train([*EXPECTED["targets"]["command"], "head=mine", "hydra.run.dir=fresh", "--config-dir", "mine"])
+    Path("mine/head/mine.yaml").write_text(f"name: mine\n_target_: {name}\n")
+    train([*held["targets"]["command"], "head=mine", "hydra.run.dir=fresh", "--config-dir", "mine"])
     outcome = read("fresh/result.json")
     assert outcome["config"]["head"]["name"] == "mine"
-    assert outcome["test"]["trained"]["nll"] == pytest.approx(EXPECTED["targets"]["nll"][target], abs=1e-4)
+    assert outcome["test"]["trained"]["nll"] == pytest.approx(held["targets"]["nll"][name], abs=1e-4)
 
 
 def head_behaviour(head):
@@ -176,30 +219,18 @@ def head_behaviour(head):
     return seen | {"fitted_weight": backbone.weight.tolist(), "fitted_prior": head.prior.tolist()}
 
 
-@pytest.mark.parametrize("form", ["whole", "state"])
-@pytest.mark.parametrize("name", HEADS)
-def test_a_stored_head_gives_the_same_and_trains_on(name, form):
-    if form == "whole":
-        head = torch.load(f"heads/{name}.pt", weights_only=False)
-    else:
-        head = instantiate(HEADS[name]["blank"], _convert_="all")
-        head.load_state_dict(torch.load(f"heads/{name}_state.pt", weights_only=True))
+@each(lambda held: held["heads"])
+def test_a_stored_head_gives_the_same_and_trains_on(held, name):
+    head = instantiate(renamed(held["heads"][name]["blank"]), _convert_="all")
+    head.load_state_dict(torch.load(f"heads/{name}_state.pt", weights_only=True))
     found = head_behaviour(head)
-    for key, expected in HEADS[name]["behaviour"].items():
+    for key, expected in held["heads"][name]["behaviour"].items():
         assert_allclose(found[key], expected, atol=1e-5, err_msg=key)
 
 
-def stored(kind, name, form):
-    if form == "json":
-        return kind.from_state_dict(read(f"shift/{name}.json"))
-    loaded = pickle.loads(Path(f"shift/{name}.pickle").read_bytes())
-    assert isinstance(loaded, kind)
-    return loaded
-
-
-@pytest.mark.parametrize("form", ["json", "pickle"])
-def test_a_stored_shift_adapts_the_same(form):
-    shift, outputs, expected = stored(LabelShift, "shift", form), np.load("shift/outputs.npy"), EXPECTED["shift"]
+def test_a_stored_shift_adapts_the_same(held):
+    shift, outputs = LabelShift.from_state_dict(read("shift/shift.json")), np.load("shift/outputs.npy")
+    expected = held["shift"]
     assert shift.classes == ["ok", "odd", "fraud"]
     for prior, probabilities in expected["adapted"].items():
         found = shift.adapt(outputs, prior=prior)[: len(probabilities)]
@@ -207,9 +238,16 @@ def test_a_stored_shift_adapts_the_same(form):
     assert_allclose(shift.estimate(outputs).prior, expected["estimate"], atol=0.05)
 
 
-@pytest.mark.parametrize("form", ["json", "pickle"])
-def test_a_stored_tracker_continues_the_same(form):
-    tracker, expected = stored(PriorTracker, "tracker", form), EXPECTED["tracker"]
+@pytest.mark.parametrize("held", ["held_2"], indirect=True)
+def test_a_stored_shift_checks_features_the_same(held):
+    shift, outputs = LabelShift.from_state_dict(read("shift/shift.json")), np.load("shift/outputs.npy")
+    features, verdicts = np.load("shift/features.npy"), held["shift"]["verdicts"]
+    assert shift.estimate(outputs, features=features).verdict == verdicts["same"]
+    assert shift.estimate(outputs, features=features * [1, 3, 1]).verdict == verdicts["moved"]
+
+
+def test_a_stored_tracker_continues_the_same(held):
+    tracker, expected = PriorTracker.from_state_dict(read("shift/tracker.json")), held["tracker"]
     assert_allclose(tracker.prior, expected["before"], atol=1e-5)
     adapted = tracker.update(np.load("shift/outputs.npy")[:100])
     assert_allclose(adapted[:4], expected["adapted"], atol=1e-5)

@@ -11,12 +11,12 @@ from tiny_models import tiny_bert, tiny_timm
 from torch.testing import assert_close
 
 from rs_lightning.backbones.rebuilding import load_weights, rebuild
-from rs_lightning.backbones.sealing import sealed
 from rs_lightning.backbones.sizes import check_network_size
+from rs_lightning.config.targets import build
 from rs_lightning.errors import InputError
-from rs_lightning.targets import build
 
 STATE = {"weight": torch.zeros(1000)}
+TINY_BERT = {"model_type": "bert", "hidden_size": 2, "num_attention_heads": 1, "intermediate_size": 2, "vocab_size": 9}
 
 
 def ours(name, **options):
@@ -92,33 +92,63 @@ def test_only_a_trusted_config_reaches_the_hub(requests, config):
 
 
 @pytest.mark.slow
-def test_the_seal_holds_for_any_client_and_only_while_it_lasts(requests):
-    from urllib.request import urlopen
+def test_the_hub_is_offline_only_while_a_model_is_rebuilt(requests, monkeypatch):
+    import huggingface_hub
+    import transformers
 
-    from huggingface_hub import constants
+    def looking_up(**settings):
+        return huggingface_hub.model_info("someone/model")
 
-    with pytest.raises(OSError, match="would make a request"):
-        sealed(lambda: urlopen(constants.ENDPOINT))
+    monkeypatch.setattr(transformers.AutoConfig, "for_model", looking_up)
+    with pytest.raises(InputError, match="offline"):
+        rebuild(hugging_face(**TINY_BERT), STATE, trusted=False)
     assert not requests
-    with pytest.raises(OSError, match="404"):
-        urlopen(constants.ENDPOINT)
-    assert not constants.HF_HUB_OFFLINE
+    with pytest.raises(InputError):
+        rebuild(hugging_face(**TINY_BERT), STATE, trusted=True)
+    assert requests
 
 
 @pytest.mark.slow
-def test_no_path_in_a_config_is_read(requests, tmp_path):
-    files = [tmp_path / "private.pt", tmp_path / "private.safetensors"]
-    torch.save({"secret": torch.ones(1)}, files[0])
-    safetensors.torch.save_file({"secret": torch.ones(1)}, files[1])
-    pickled, native = (wrapped_timm(checkpoint_path=str(file)) for file in files)
-    for config in (pickled, native):
-        with pytest.raises(InputError) as caught:
-            rebuild(config, STATE, trusted=True)
-        assert "secret" in str(caught.value.__cause__)
-    rebuild(native, STATE, trusted=False)  # which would fail as above, had it been read
-    for config in (pickled, wrapped_timm(tiny_timm(tmp_path))):
-        with pytest.raises(InputError, match="would read"):
-            rebuild(config, STATE, trusted=False)
+@pytest.mark.parametrize(("name", "save"), [("private.pt", torch.save), ("w.safetensors", safetensors.torch.save_file)])
+def test_no_file_in_a_config_is_read(requests, tmp_path, monkeypatch, name, save):
+    monkeypatch.chdir(tmp_path)
+    save({"secret": torch.ones(1)}, name)
+    with pytest.raises(InputError) as caught:
+        rebuild(wrapped_timm(checkpoint_path=name), STATE, trusted=True)
+    assert "secret" in str(caught.value.__cause__)
+    with pytest.raises(InputError, match="sets 'checkpoint_path'.*trust_code"):
+        rebuild(wrapped_timm(checkpoint_path=name), STATE, trusted=False)
+
+
+@pytest.mark.slow
+def test_no_folder_in_a_config_is_read(requests, tmp_path):
+    config = wrapped_timm(tiny_timm(tmp_path))
+    assert rebuild(config, STATE, trusted=True).body.network.timm_model.num_features == 8  # as the folder says
+    with pytest.raises(InputError, match="trust_code"):
+        rebuild(config, STATE, trusted=False)
+
+
+@pytest.mark.parametrize(
+    ("config", "key"),
+    [
+        (ours("Torchvision", model="resnet18", architecture={"pretrained": True}), "pretrained"),
+        (ours("Timm", model="", architecture={"name": "", "options": {"pretrained_cfg": {"file": "w"}}}), "file"),
+        (ours("Retrained", network=wrapped_timm(cache_dir="folder")), "cache_dir"),
+    ],
+)
+def test_a_key_that_is_not_allowed_is_named(config, key):
+    with pytest.raises(InputError, match=f"sets '{key}'.*trust_code"):
+        rebuild(config, STATE, trusted=False)
+
+
+@pytest.mark.slow
+def test_a_config_may_name_layers_and_say_where_it_came_from(requests):
+    config = wrapped_timm(act_layer="gelu", channels=[4, 4, 4, 8])
+    config["architecture"]["config"]["pretrained_cfg"] = {"hf_hub_id": "someone/model", "input_size": [3, 8, 8]}
+    before = json.dumps(config)
+    network = rebuild(config, STATE, trusted=False).body.network.timm_model
+    assert ("GELU" in repr(network), network.num_features) == (True, 8)
+    assert (requests, json.dumps(config)) == ([], before)
 
 
 @pytest.mark.slow
@@ -132,9 +162,6 @@ def test_an_honest_model_is_rebuilt_from_its_tensors(tmp_path, kind):
     twin = rebuild(json.loads(json.dumps(config | {"architecture": backbone.architecture})), state, trusted=False)
     load_weights(twin, state)
     assert_close(twin.body(inputs), backbone.body(inputs), rtol=0, atol=0)
-
-
-TINY_BERT = {"model_type": "bert", "hidden_size": 2, "num_attention_heads": 1, "intermediate_size": 2, "vocab_size": 9}
 
 
 @pytest.mark.parametrize(

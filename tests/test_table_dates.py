@@ -9,11 +9,17 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from tabling import claims, encoder_of, inputs, saved
 
+from rs_lightning.data.encoders.base import restore_encoder
 from rs_lightning.data.table_source import read_table
+from rs_lightning.data.tables.dates import DateReading, proven_day_first
 from rs_lightning.data.tables.frames import as_rows
 from rs_lightning.errors import InputError
 
 DAYS = pd.Series(pd.date_range("2023-11-20", periods=60, freq="127h"))
+
+
+def instants(cells):
+    return as_rows({"day": cells}).dates("day", DateReading(proven_day_first(cells)))
 
 
 @pytest.mark.parametrize(
@@ -23,14 +29,16 @@ DAYS = pd.Series(pd.date_range("2023-11-20", periods=60, freq="127h"))
     + [date(2024, 3, 15), pd.Timestamp("2024-03-15 09:00", tz="Asia/Tokyo")],
 )
 def test_a_date_as_people_write_it(cell):
-    seconds = as_rows({"day": [cell, None]}).dates("day", None, local=False)
+    seconds = instants([cell, None])
     assert_array_equal(seconds, [datetime(2024, 3, 15, tzinfo=UTC).timestamp(), np.nan])
 
 
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["01/02/2024", "03/04/2024"], "position 0.*day or the month first.*data.day_first"),
+        (["01/02/2024", "03/04/2024"], "position 0.*day or the month first.*with day_first"),
+        (["3/14/52", "3/15/99"], "position 0.*century in doubt"),
+        (["14-Mar-52"], "position 0.*century in doubt"),
         (["13/02/2024", "02/14/2024"], "position 1.*not a date with the day first"),
         (["2/13/2024 1:00 PM", "14/2/2024 1:00 PM"], "position 1.*not a date with the month first"),
         (["2024-02-01", "2024-13-02"], "position 1.*not a date"),
@@ -41,12 +49,12 @@ def test_a_date_as_people_write_it(cell):
 )
 def test_a_date_is_never_guessed(cells, message):
     with pytest.raises(InputError, match=message):
-        as_rows({"day": cells}).dates("day", None, local=False)
+        instants(cells)
 
 
 def test_a_date_becomes_its_parts():
     frame = claims().assign(filed=DAYS.dt.strftime("%Y-%m-%d %H:%M+05:00"))
-    with pytest.warns(UserWarning, match=r"data.dates=\[filed\]"):
+    with pytest.warns(UserWarning, match=r"set dates=\['filed'\]"):
         encoder_of(frame)
     encoder = encoder_of(frame, dates="filed")
     parts = encoder.named_columns(encoder.encode(frame))
@@ -62,6 +70,63 @@ def test_the_order_of_day_and_month_is_remembered():
     encoder = encoder_of(claims().assign(filed=DAYS.dt.strftime("%d/%m/%Y")), dates="filed")
     new = claims(1)
     assert_array_equal(inputs(encoder, new.assign(filed="01/02/2024")), inputs(encoder, new.assign(filed="2024-02-01")))
+
+
+def test_the_last_day_of_the_calendar():
+    assert instants(["9999-12-31"]) == [datetime(9999, 12, 31, tzinfo=UTC).timestamp()]
+
+
+def dated(cells):
+    frame = pd.DataFrame({"filed": cells, "outcome": np.resize(["a", "b"], len(cells))})
+    return encoder_of(frame, dates="filed")
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_unix_time_has_one_unit_for_the_column(unit):
+    born = pd.date_range("1962-06-01", periods=60, freq="211D")
+    numbers = born.as_unit(unit).astype("int64")
+    for encoder in dated(born), dated(numbers):
+        assert_array_equal(inputs(encoder, {"filed": numbers}), inputs(encoder, {"filed": born}))
+    near = int(np.abs(numbers).argmin())
+    assert_array_equal(inputs(encoder, {"filed": numbers[near]}), inputs(encoder, {"filed": born})[near : near + 1])
+
+
+def test_another_unit_than_trainings_is_refused():
+    encoder = dated(DAYS.dt.as_unit("ms").astype("int64"))
+    assert "filed: milliseconds, in UTC" in encoder.summary()
+    with pytest.raises(InputError, match="position 0.*does not look like milliseconds"):
+        inputs(encoder, {"filed": 1710460800})
+
+
+@pytest.mark.parametrize("form", ["%m/%d/%y", "%d-%b-%y"])
+def test_two_digits_are_the_year_nearest_to_trainings(form):
+    born = pd.date_range("1940-06-01", periods=60, freq="367D")
+    assert_array_equal(inputs(dated(born), {"filed": born.strftime(form)}), inputs(dated(born), {"filed": born}))
+    with pytest.raises(InputError, match="century in doubt"):
+        inputs(dated(pd.date_range("1920-06-01", periods=105, freq="367D")), {"filed": "3/14/22"})
+
+
+def test_the_same_instants_are_the_same_inputs_in_any_zone():
+    local = DAYS.dt.tz_localize("UTC").dt.tz_convert("America/New_York")
+    encoder, utc = dated(local), local.dt.tz_convert("UTC")
+    expected = inputs(encoder, {"filed": local.dt.tz_localize(None)})
+    for cells in local, utc, utc.astype(str), utc.dt.as_unit("ms").astype("int64"):
+        assert_array_equal(inputs(encoder, {"filed": cells}), expected)
+    offsets = dated(local.astype(str))  # which show no zone's rules
+    assert_array_equal(inputs(offsets, {"filed": local}), expected)
+    with pytest.raises(InputError, match="position 0.*is in UTC"):
+        inputs(offsets, {"filed": utc})
+
+
+def test_a_model_of_format_2_reads_dates_as_it_did():
+    encoder = dated(pd.date_range("1960-01-01", periods=60, freq="14999h", tz="Asia/Tokyo"))
+    columns = [{k: v for k, v in c.items() if k not in ("reading", "first_year")} for c in encoder.columns]
+    earlier = restore_encoder("table", {"columns": [c | {"day_first": False} for c in columns]}, [encoder.width])
+    cells = ["2024-03-15T01:00:00+01:00", "3/14/52", 1710460800, 1710460800000]
+    assert_array_equal(
+        inputs(earlier, {"filed": cells}),
+        inputs(encoder, {"filed": ["2024-03-15 01:00", "2052-03-14", "2024-03-15", "2024-03-15"]}),
+    )
 
 
 def test_an_export_takes_the_parts_as_documented():

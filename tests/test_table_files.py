@@ -11,7 +11,6 @@ from numpy.testing import assert_array_equal
 from tabling import claims, encoder_of, inputs, saved, written
 
 from rs_lightning.data.table_source import read_table
-from rs_lightning.data.tables import decoding, sheets
 from rs_lightning.data.tables.files import Table
 from rs_lightning.errors import InputError
 
@@ -23,11 +22,22 @@ def as_parts(frame, path):
     (path / "_SUCCESS").touch()
 
 
+def as_many_parts(frame, path):
+    path.mkdir()
+    for part in range(12):
+        frame[5 * part : 5 * part + 5].to_parquet(path / f"part.{part}.parquet", index=False)
+
+
 WRITERS = dict.fromkeys(["t.csv.gz", "t.csv.bz2", "t.csv.xz"], saved) | {
     "t.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
     "t.ndjson.gz": lambda frame, path: frame.to_json(path, orient="records", lines=True),
     "t.feather": pd.DataFrame.to_feather,
     "parts": as_parts,
+    "dask": as_many_parts,
+    "T.CSV.GZ": lambda frame, path: saved(frame, path, compression="gzip"),
+    "bytes.parquet": lambda frame, path: frame.assign(amount=frame.amount.astype(str).str.encode("ascii")).to_parquet(
+        path
+    ),
 }
 
 
@@ -44,6 +54,40 @@ def test_json_lines_keep_late_keys_long_codes_and_text(tmp_path):
     assert (rows.texts("id"), rows.texts("date")) == (["", "9007199254740993"], ["2024-01-02", ""])
     with pytest.raises(InputError, match="line 2 is not one row"):
         Table(written(path, '{"id": 1}\n{"id": \n'), ["id"])
+
+
+def test_json_lines_with_odd_values(tmp_path):
+    path = written(
+        tmp_path / "t.jsonl", f'{{"note": "a\\ud83d", "x": {10**400}}}\n{{"note": "\\ud83d\\ude00", "x": 1}}\n'
+    )
+    rows = Table(path, ["x"]).read()
+    assert rows.texts("note") == ["a?", "😀"]
+    assert_array_equal(rows.numbers("x"), [np.nan, 1])
+    with pytest.raises(InputError, match="line 1: a cell has over"):
+        Table(written(path, f'{{"x": "{"a" * 17_000_000}"}}'), ["x"])
+    with pytest.raises(InputError, match="different keys by line"):
+        Table(written(path, "".join(f'{{"x": 1, "k{n}": 2}}\n' for n in range(5000))), ["x"])
+
+
+def test_a_partitions_name_is_text_and_a_delta_table_is_refused(tmp_path):
+    pd.DataFrame({"x": [1, 2, 3], "code": ["007", "010", "10"]}).to_parquet(tmp_path / "t", partition_cols=["code"])
+    assert Table(tmp_path / "t", ["code"]).read().texts("code") == ["007", "010", "10"]
+    (tmp_path / "t/_delta_log").mkdir()
+    with pytest.raises(InputError, match="Delta table"):
+        Table(tmp_path / "t", ["code"])
+
+
+def test_merged_cells_and_escaped_returns_read_as_they_look(tmp_path):
+    frame = pd.DataFrame({"site": list("aaabbc"), "shift": [1, 1, 2, 2, 3, 3], "n": range(6), "note": "x_x000D_"})
+    frame.set_index(["site", "shift", "n"]).to_excel(tmp_path / "t.xlsx")
+    rows = Table(tmp_path / "t.xlsx", ["note"]).read()
+    assert (rows.texts("site"), rows.texts("shift")) == (list("aaabbc"), list("112233"))
+    assert rows.texts("note") == ["x\r"] * 6
+
+
+def test_row_names_without_a_header_cell_are_named_as_the_cause(tmp_path):
+    with pytest.raises(InputError, match="line 2.*row.names=FALSE"):
+        Table(written(tmp_path / "t.tsv", '"a"\t"y"\n"1"\t0.5\t"no"\n"2"\t0.7\t"yes"\n'), ["y"])
 
 
 @pytest.mark.parametrize(("member", "reason"), [("content.xml", "OpenDocument"), ("claims.csv", "zip archive")])
@@ -73,7 +117,7 @@ def test_two_stray_quotes_never_swallow_the_rows_between(tmp_path):
 
 def test_a_blank_line_among_single_cells_is_told_of(tmp_path):
     table = Table(written(tmp_path / "t.csv", "text\ngood\n\nbad\n"), ["text"])
-    assert (len(table.read()), table.gap) == (2, "line 3")
+    assert (len(table.read()), table.gaps) == (2, [3])
 
 
 def test_a_class_is_no_column(tmp_path):
@@ -166,21 +210,29 @@ def test_a_note_far_to_the_right_adds_one_column(tmp_path):
     assert Table(tmp_path / "t.xlsx", ["outcome"]).columns == ["amount", "outcome", "checked"]
 
 
+def test_a_workbook_with_a_style_that_cannot_be_read(tmp_path):
+    claims().to_excel(tmp_path / "plain.xlsx", index=False)
+    with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as edited:
+        for name in plain.namelist():
+            edited.writestr(name, plain.read(name).replace(b'family val="2"', b'family val="99"'))
+    with pytest.raises(InputError, match="t.xlsx has styles.*Save it again"):
+        Table(tmp_path / "t.xlsx", ["outcome"])
+
+
 def test_a_huge_cell_in_a_workbook_is_refused_unread(tmp_path, monkeypatch):
     monkeypatch.setattr(openpyxl, "load_workbook", None)
     with zipfile.ZipFile(tmp_path / "t.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("xl/sharedStrings.xml", f"<t>{'a' * (sheets.LONGEST_CELL + 3_000_000)}</t>")
+        archive.writestr("xl/sharedStrings.xml", f"<t>{'a' * 19_000_000}</t>")
     with pytest.raises(InputError, match="a cell of over 16,000,000"):
         Table(tmp_path / "t.xlsx", ["outcome"])
 
 
-def test_a_huge_cell_or_line_is_blamed_on_its_length(tmp_path, monkeypatch):
+def test_a_huge_cell_or_line_is_blamed_on_its_length(tmp_path):
     path = written(tmp_path / "t.csv", f"text,outcome\nshort,a\n{'a' * 17_000_000},b\n")
     with pytest.raises(InputError, match="line 3: a cell has over 16,000,000 characters. Shorten it.$"):
         Table(path, ["outcome"])
-    monkeypatch.setattr(decoding, "_LONGEST_LINE", 1_000_000)
     with pytest.raises(InputError, match="line 3 is too long"):
-        Table(path, ["outcome"])
+        Table(written(path, f"text,outcome\nshort,a\n{'a' * 72_000_000}"), ["outcome"])
 
 
 def test_positions_count_the_rows_without_a_label(tmp_path):

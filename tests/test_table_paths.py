@@ -65,7 +65,7 @@ def test_arrow_reads_what_the_csv_module_does(tmp_path_factory, lines, delimiter
                 rows = [
                     row for c in table.chunks(size) for row in zip(c.places, c.texts("a"), c.texts("b"), strict=True)
                 ]
-            return rows, table.gap
+            return rows, table.gaps
         except InputError as error:
             return str(error)
 

@@ -48,8 +48,7 @@ def test_categories_match_however_they_were_read(frame):
 
 
 def test_an_unseen_category_turns_nothing_on(frame):
-    with pytest.warns(UserWarning, match="column 'region': 'south' is not among"):
-        assert not inputs(fitted(frame), {"amount": 1, "region": "south"})[0, 1:].any()
+    assert not inputs(fitted(frame), {"amount": 1, "region": "south"})[0, 1:].any()
 
 
 def test_outliers_do_not_flatten_the_other_values(frame):
@@ -87,7 +86,7 @@ def test_preprocessing_sees_training_rows_only(frame, tmp_path):
 
 def test_split_and_group_columns(frame, tmp_path):
     path = saved(frame.assign(part=["Test", "val", "train", "train"] * 15, site=[1, 2] * 30), tmp_path / "t.csv")
-    source = read_table(path, "outcome", split="part", group="site", ignore=["region"])
+    source = read_table(path, "outcome", split="part", group="site", batches="group", ignore=["region"])
     assert source.parts.tolist() == [TEST, VAL, TRAIN, TRAIN] * 15
     assert source.groups.tolist() == [0, 1] * 30
     amount, site = source.fit_encoder(source.take(np.arange(60))).columns

@@ -1,4 +1,4 @@
-"""A value means the same however it is stored, and one that training never saw is warned of."""
+"""A value means the same however it is stored."""
 
 import numpy as np
 import pandas as pd
@@ -64,7 +64,7 @@ def test_codes_keep_their_spelling(tmp_path):
     encoder = encoder_of(saved(frame, tmp_path / "t.csv"), categorical="code")
     assert sorted(encoder.columns[2]["categories"]) == sorted(CODES)
     assert len(np.unique(inputs(encoder, frame)[:, 4:], axis=0)) == len(CODES)
-    with pytest.warns(UserWarning, match="stored as a number, so it could be any of the codes"):
+    with pytest.raises(InputError, match="stored as a number, so it could be any of the codes"):
         inputs(encoder, frame.assign(code=1))
 
 
@@ -72,13 +72,12 @@ def test_zeros_may_be_lost_but_make_no_other_code():
     encoder = encoder_of(claims().assign(code=["007", "10"] * 30), categorical="code")
     new = claims(1)
     assert_array_equal(inputs(encoder, new.assign(code="7")), inputs(encoder, new.assign(code="007")))
-    with pytest.warns(UserWarning, match="'010' is not among"):
-        inputs(encoder, new.assign(code="010"))
+    assert not inputs(encoder, new.assign(code="010"))[0, -2:].any()
 
 
 def test_a_leading_zero_makes_a_code_unless_overruled():
     frame = claims().assign(zip=["94110", "02134", "10001"] * 20)
-    with pytest.warns(UserWarning, match="'02134' starts with a zero.*data.numeric"):
+    with pytest.warns(UserWarning, match="'02134' starts with a zero.* numeric overrules"):
         assert "02134" in encoder_of(frame).columns[2]["categories"]
     assert encoder_of(frame, numeric="zip").columns[2]["median"] == 10001
 
@@ -103,8 +102,8 @@ def test_rounding_noise_is_no_scale():
 
 def test_categories_beyond_the_commonest_hundred():
     frame = claims(1202).assign(shop=[f"s{n % 300}" for n in range(1200)] + ["once", "twice"]).drop(columns="region")
-    assert len(np.unique(inputs(encoder_of(frame), frame)[:, 1:], axis=0)) == 301
-    with pytest.warns(UserWarning, match="800 training rows.*data.max_categories=300"):
+    assert len(np.unique(inputs(encoder_of(frame), frame)[:, 1:], axis=0)) == 302
+    with pytest.warns(UserWarning, match="802 training rows.* max_categories=302"):
         assert inputs(encoder_of(frame, max_categories=None), frame).shape[1] == 101
 
 
@@ -112,44 +111,49 @@ def test_named_columns_and_the_count_of_numbers():
     frame = claims()
     frame.loc[0, "amount"] = np.nan
     encoder = encoder_of(frame[["region", "amount", "outcome"]])
-    with pytest.warns(UserWarning, match="not among"):
-        named = encoder.named_columns(encoder.encode(frame[:3].assign(region=["west", "south", "east"])))
+    named = encoder.named_columns(encoder.encode(frame[:3].assign(region=["west", "south", "east"])))
     assert named.region.tolist() == ["west", "(Other)", "east"]
     assert named.amount.isna().tolist() == [True, False, False]
     assert set(inputs(encoder, frame)[:, encoder.numbers :].flat) == {0, 1}
 
 
-def as_format_1(encoder):
-    new = ("low", "high", "gaps")
-    return TableEncoder([{key: value for key, value in c.items() if key not in new} for c in encoder.columns])
-
-
-@pytest.mark.parametrize("age", [lambda encoder: encoder, as_format_1])
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"amount": claims().amount * 100}, "'amount'.*far outside"),
-        ({"amount": None}, "'amount' is empty in 60 of 60"),
-        ({"size": ""}, "'size' is empty in 60 of 60"),
-    ],
-)
-def test_a_column_that_changed_is_warned_of_once(age, change, message):
-    frame = claims().assign(size=["s", "m"] * 30)
-    encoder = age(encoder_of(frame))
-    inputs(encoder, frame.assign(amount=frame.amount + 5))
-    with pytest.warns(UserWarning, match=message) as caught:
-        inputs(encoder, frame.assign(**change))
-    inputs(encoder, frame.assign(**change))
-    assert len(caught) == 1
-
-
-def test_a_single_row_is_warned_of_only_if_it_is_strange():
-    frame = claims()
-    frame.loc[:9, "amount"] = np.nan
+def test_rare_categories_come_last():
+    frame = claims(600).assign(shop=["big"] * 300 + [f"s{n % 30}" for n in range(300)], size=["s", "m"] * 300)
     encoder = encoder_of(frame)
-    inputs(encoder, {"amount": None, "region": "east"})
-    with pytest.warns(UserWarning, match="'5000' is far outside the training rows' range"):
-        inputs(encoder, {"amount": 5000, "region": "east"})
+    found = inputs(encoder, frame)
+    assert encoder.rare == 30
+    assert_array_equal(found[:, -30:], pd.get_dummies(frame.shop).drop(columns="big"))
+    assert_array_equal(found[:, -33:-30], np.c_[frame.shop == "big", frame["size"] == "m", frame["size"] == "s"])
+
+
+@pytest.mark.parametrize("words", [9, 35])
+def test_numbers_keep_their_values_among_words(words):
+    frame = claims()[["amount", "outcome"]]
+    cells = frame.amount.astype(str).mask(frame.index < words, "unknown").mask(frame.index < 3, "<0.35")
+    encoder = encoder_of(frame.assign(amount=cells))
+    found = inputs(encoder, {"amount": cells})
+    assert np.corrcoef(found[words:, 0], frame.amount[words:])[0, 1] == pytest.approx(1)
+    assert_array_equal(found[:, -2:], np.c_[cells == "<0.35", cells == "unknown"])
+    assert "amount: a flag for each of <0.35, unknown" in encoder.summary()
+    with pytest.raises(InputError, match="'refused' is not a number"):
+        inputs(encoder, {"amount": ["unknown", "refused"]})
+
+
+def test_a_duration_is_its_seconds(tmp_path):
+    seconds = np.arange(60) ** 3 - 500.5
+    frame = claims().assign(stay=pd.to_timedelta(seconds, "s"))
+    expected = inputs(encoder_of(frame.assign(stay=seconds)), frame.assign(stay=seconds))
+    for x in frame, saved(frame, tmp_path / "t.csv"):
+        assert_allclose(inputs(encoder_of(x), x), expected, atol=1e-6)
+
+
+def test_case_tells_declared_categories_apart():
+    frame = claims()[["outcome"]].assign(gene=["AA", "Aa", "aa", "Other"] * 15)
+    new = {"gene": ["AA", "Aa", "other", "aa", "aA"]}
+    for encoder in encoder_of(frame, categorical="gene"), encoder_of(frame.astype("category")):
+        assert_array_equal(inputs(encoder, new), np.eye(5, 4)[[0, 1, 3, 2, 4]])
+    with pytest.warns(UserWarning, match="'AA' and 'Aa'. To keep them apart, list the column in categorical"):
+        assert encoder_of(frame).columns[0]["categories"] == ["aa", "other"]
 
 
 @pytest.mark.parametrize("edit", [{"std": 0}, {"median": "1"}, {"name": 3}, {"categories": "abc"}, {"part": "week"}])

@@ -14,8 +14,6 @@ from rs_lightning.data.tables.cells import parse_numbers
 from rs_lightning.data.tables.files import Table
 from rs_lightning.errors import InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*Windows-1252")
-
 CLEAN = "amount,region,outcome\n1234.5,Zürich,NA\n-0.25,North East,None\n,Köln,paid\n"
 GERMAN = "amount;region;outcome\n1.234,5;Zürich;NA\n-0,25;North East;None\n;Köln;paid\n"
 SAVED = {
@@ -24,7 +22,8 @@ SAVED = {
     "old_mac": CLEAN.replace("\n", "\r").encode(),
     "utf16_tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "bars": CLEAN.replace(",", "|").encode(),
-    "cp1252_german": GERMAN.encode("cp1252"),
+    "utf32": CLEAN.encode("utf-32"),
+    "german": GERMAN.encode(),
     "excel_hint": f"sep=;\n{GERMAN}".encode(),
     "title": f"Claims, all regions\nExported: today,,\n\n{CLEAN}".encode(),
     "group_row": f"money,where,\n{CLEAN}".encode(),
@@ -89,10 +88,28 @@ def test_a_chunk_means_what_the_whole_file_does(tmp_path):
     assert [chunk.numbers("amount")[0] for chunk in table.chunks(1)] == [0.5, 1234, 1.234, 7]
 
 
-def test_an_accent_late_in_a_legacy_file(tmp_path):
-    content = ("region,outcome\n" + "Bern,a\n" * 30_000 + "Köln,b\n").encode("cp1252")
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        assert table_of(tmp_path, content).read().texts("region")[-1] == "Köln"
+@pytest.mark.parametrize(("encoding", "word"), [("cp1252", "Köln"), ("cp1251", "отток"), ("gbk", "欺诈")])
+def test_an_encoding_is_never_guessed(tmp_path, encoding, word):
+    content = ("region,outcome\r" + "Bern,a\r\n" * 3000 + f"{word},b\n").encode(encoding)
+    with pytest.raises(InputError, match="claims.csv, line 3002 is not text in utf-8.*data.encoding.*cp1252"):
+        table_of(tmp_path, content)
+    assert table_of(tmp_path, content, encoding=encoding).read().texts("region")[-1] == word
+
+
+def test_a_replacement_character_is_not_blamed_for_a_later_line(tmp_path):
+    with pytest.raises(InputError, match="line 3 is not text"):
+        table_of(tmp_path, "outcome\n\ufffd\n".encode() + b"\xf6\n")
+
+
+@pytest.mark.parametrize("form", ["bom_crlf", "utf16_tabs"])
+def test_a_byte_order_mark_outweighs_the_setting(tmp_path, form):
+    check(table_of(tmp_path, SAVED[form], encoding="cp1252"))
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "zip"])
+def test_an_unknown_encoding(tmp_path, encoding):
+    with pytest.raises(InputError, match=f"no text encoding '{encoding}'"):
+        table_of(tmp_path, CLEAN, encoding=encoding)
 
 
 @pytest.mark.parametrize("content", ["amount;outcome\n1.234;a\n", 'amount,outcome\n"1,234",a\n'])
@@ -120,7 +137,8 @@ def test_stray_quotes_between_tabs_are_text(tmp_path):
         ('amount,outcome\n1,a\n2,"b\n3,a\n', "line 3: a quotation mark"),
         ("amount,outcome\n1,a\n\nabout 2,b\n", "line 4, column 'amount': 'about 2' is not a number"),
         (b"\xd0\xcf\x11\xe0", "old xls"),
-        (bytes(range(129, 200)), "not a table"),
+        (bytes(range(129, 200)), "line 1 is not text in utf-8"),
+        (CLEAN.encode("utf-16-le"), "line 1 is not text in utf-8"),
     ],
 )
 def test_errors_name_the_file_and_the_place(tmp_path, content, message):

@@ -1,12 +1,15 @@
 """The table network, and its validation out of fold."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from commanding import configured
 from fitting import trainer
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
@@ -15,8 +18,8 @@ from rs_lightning import Classifier, EmpiricalHead, Predictor, TableClassifier
 from rs_lightning.backbones import Tabular
 from rs_lightning.commands.train import main
 from rs_lightning.data.table_source import frame_source
-from rs_lightning.runs.examples import split_examples
-from rs_lightning.runs.in_memory import table_config
+from rs_lightning.run.data import load_data
+from rs_lightning.run.start import open_start
 from rs_lightning.training.ensemble import EnsembleClassifier, rare_repeats
 
 
@@ -26,7 +29,17 @@ def fitted_network(x, **options):
     return network.eval()
 
 
-@pytest.mark.parametrize("options", [{}, {"numbers": 0}, {"numbers": 2, "hidden": []}, {"members": 1}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"numbers": 0},
+        {"numbers": 2, "hidden": []},
+        {"members": 1},
+        {"numbers": 1, "rare": 2},
+        {"numbers": 1, "rare": 0},
+    ],
+)
 def test_the_output_is_the_members_mean_or_the_one_that_held_the_row_out(options):
     x = torch.randn(30, 4)
     network = fitted_network(x, **options)
@@ -77,6 +90,20 @@ def test_repeating_a_very_rare_class_leaves_its_probability_true(head):
     assert model.predict_proba(x)[:, 1].mean() == pytest.approx(0.001, rel=0.4)
 
 
+def test_hundreds_of_shops_are_learned_as_a_logistic_regression_learns_them(tmp_path):
+    stream = np.random.default_rng(0)
+    shop = stream.integers(300, size=8000)
+    y = stream.random(8000) < np.where(stream.random(300) < 0.15, 0.6, 0.02)[shop]
+    x = pd.DataFrame(stream.normal(size=(8000, 5))).add_prefix("f").assign(shop=[f"shop {n}" for n in shop])
+    model, hot = TableClassifier().fit(x[:4000], y[:4000]), pd.get_dummies(x, dtype=float)
+    theirs = LogisticRegression().fit(hot[:4000], y[:4000]).predict_proba(hot[4000:])
+    ours, theirs = (average_precision_score(y[4000:], p[:, 1]) for p in (model.predict_proba(x[4000:]), theirs))
+    assert ours > theirs - 0.03 > 0.4
+    model.save(tmp_path)
+    assert (tmp_path / "model/weights.safetensors").stat().st_size < 500_000  # 300 gated inputs alone would take more
+    assert Predictor.load(tmp_path).predict_proba(x[:9]) == pytest.approx(model.predict_proba(x[:9]), abs=1e-5)
+
+
 def claims(rows=600):
     stream = np.random.default_rng(0)
     table = pd.DataFrame(stream.normal(size=(rows, 4)), columns=list("abcd"))
@@ -84,13 +111,18 @@ def claims(rows=600):
     return table.assign(outcome=np.where(table.a.between(0.3, 0.6), "fraud", "ok"))
 
 
+def training_split(source, *overrides):
+    config = configured("data=table", "data.path=none", "data.label=none", *overrides)
+    return load_data(config, open_start(config), source).splits.train
+
+
 def test_folds_keep_a_customer_and_a_repeated_row_together():
     table = claims()
     source = frame_source(table[list("abcd")], table.outcome)
-    repeated = split_examples(source, table_config("softmax", {"data.train_size": 1500})).data.train
+    repeated = training_split(source, "data.train_size=1500")
     assert pd.Series(repeated.held_by).groupby(repeated.positions).nunique().max() == 1
     source.units = table.customer.to_numpy()
-    grouped = split_examples(source, table_config("softmax", {})).data.train
+    grouped = training_split(source)
     assert pd.Series(grouped.held_by).groupby(grouped.units).nunique().max() == 1
     assert set(grouped.held_by.tolist()) == set(range(5))
 
@@ -103,8 +135,13 @@ def run(folder, *overrides):
 
 
 @pytest.mark.slow
-def test_the_default_finds_a_narrow_band_and_validates_on_every_other_row(tmp_path):
+def test_the_default_finds_a_narrow_band_and_validates_on_every_other_row(tmp_path, capsys):
     val, test = run(tmp_path)
+    ours, theirs = re.search(
+        r"PR-AUC is ([\d.]+)\. A logistic regression gets ([\d.]+)", capsys.readouterr().out
+    ).groups()
+    assert float(ours) == pytest.approx(average_precision_score(val.label == "fraud", val.p_fraud), abs=1e-3)
+    assert 0.05 < float(theirs) < 0.3  # no line finds a band
     assert sorted([*val.row, *test.row]) == list(range(600))
     assert sum(json.loads((tmp_path / "run/result.json").read_text())["train_counts"]) == len(val)
     assert average_precision_score(test.label == "fraud", test.p_fraud) > 0.9

@@ -103,7 +103,7 @@ def test_an_outage_loses_nothing(limit, said, tmp_path, server, monkeypatch, cap
 
     init, server.down = wandb.init, limit == "CONNECT"
     monkeypatch.setattr(wandb, "init", start_and_go_down)
-    monkeypatch.setattr(f"rs_lightning.runs.wandb_run._SECONDS_TO_{limit}", 1)
+    monkeypatch.setattr(f"rs_lightning.run.wandb_run._SECONDS_TO_{limit}", 1)
     monkeypatch.setenv("WANDB_API_KEY", KEY)
     monkeypatch.setenv("WANDB_HTTP_TIMEOUT", "1")
     outcome = train(tmp_path / "run", "logger=wandb", "epochs=1")

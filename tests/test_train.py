@@ -18,8 +18,9 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from rs_lightning import Classifier
-from rs_lightning.commands.train import CONF, main
-from rs_lightning.targets import locate, parameters
+from rs_lightning.commands.train import main
+from rs_lightning.config import CONF
+from rs_lightning.config.targets import locate, parameters
 
 pytestmark = pytest.mark.slow
 

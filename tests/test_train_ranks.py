@@ -3,8 +3,12 @@
 import json
 
 import pytest
-from commanding import TROUBLED, TWO_RANKS, finish, free_port, last_state, result, start, train, wandb_records
+import torch
+from commanding import ROOT, TROUBLED, TWO_RANKS, finish, free_port, last_state, result, start, train, wandb_records
+from fitting import problem
+from lightning.pytorch import LightningDataModule
 from torch.testing import assert_close
+from torch.utils.data import DataLoader, TensorDataset
 
 from rs_lightning import Classifier
 
@@ -70,7 +74,7 @@ def test_two_nodes_agree_on_a_failed_a_twin_and_a_finished_job(alone, tmp_path):
     assert "2 of 6 jobs finished" in first
     assert (first.count("Rank 1 failed"), first.count("already finished")) == (1, 1)
     assert "planted" not in second
-    assert [path.name for path in (tmp_path / "1").iterdir()] == ["multirun.yaml"]
+    assert not (tmp_path / "1").exists()
     (finished,) = tmp_path.glob("0/*/result.json")
     assert_same_run(finished.parent, alone)
     assert "already finished" in on_both("+backbone.broken=false", status=0)[0]
@@ -78,7 +82,7 @@ def test_two_nodes_agree_on_a_failed_a_twin_and_a_finished_job(alone, tmp_path):
 
 def test_ranks_under_torchrun_agree_on_every_job(alone, tmp_path):
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    launcher.append(f"--master-port={free_port()}")
+    launcher += [f"--master-port={free_port()}", ROOT / "tests/forking_train.py"]
     swept = ["-m", *RECIPE, *TWO_RANKS, "head=softmax,responsible", "C=4,4"]
     assert finish(start(tmp_path, *swept, launcher=launcher)).count("4 of 4 jobs finished") == 1
     assert len(list(tmp_path.glob("softmax-*/result.json"))) == 1
@@ -93,3 +97,17 @@ def test_a_signal_to_one_of_sruns_tasks_stops_all(tmp_path):
     tasks = [start(tmp_path, *RECIPE, *TWO_RANKS, "epochs=300", **shared, **variables) for variables in own]
     assert ["To resume" in finish(task, 143) for task in tasks] == [True, False]
     assert Classifier.load_from_checkpoint(tmp_path / "checkpoints/interrupted.ckpt", trust_code=True)
+
+
+class Shuffled(LightningDataModule):
+    def train_dataloader(self):
+        return DataLoader(TensorDataset(*problem()), 8, shuffle=True)
+
+    test_dataloader = train_dataloader
+
+
+def test_the_seed_orders_the_batches_of_a_users_own_loader(tmp_path):
+    own = [f"data._target_={__name__}.Shuffled", "backbone._target_=fitting.network", "epochs=1"]
+    finish(start(tmp_path, "-m", *own, *TWO_RANKS, "seed=0,1"))
+    first, second = (last_state(path.parent)["backbone.weight"] for path in tmp_path.glob("*/result.json"))
+    assert not torch.equal(first, second)

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from rs_lightning.backbones import HuggingFace, Retrained
 from rs_lightning.data.encoders import TensorEncoder
 from rs_lightning.data.source import Data, Split
-from rs_lightning.runs.features import as_features
+from rs_lightning.run.features import as_features
 
 LABELS = torch.tensor([0] * 30 + [1] * 8 + [2] * 2)
 
@@ -76,3 +76,9 @@ def fine_tune(rank, folder):
 @pytest.mark.slow
 def test_a_body_with_an_unused_weight_trains_over_ranks_as_it_does_alone(tmp_path):
     on_ranks(fine_tune, tiny_vit(tmp_path, "Dinov2"))
+
+
+def test_a_cosine_layer_is_a_last_layer_too():
+    first, x = retrained(l2=None), torch.randn(4, 5)
+    features = first.standardize(first.body(x))
+    assert_close(Retrained(first, 2).body(x), features)

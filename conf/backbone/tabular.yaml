@@ -7,7 +7,7 @@ backbone:
   members: null # 5, or 1 with over 200 classes
 
 data:
-  val_fraction: null # each member holds out a fold of its own; a number gives them one validation split
+  val_fraction: auto # each member holds out a fold of its own; a number gives them one validation split
 
 batch_size: 256
 auto_steps: [300, 1000]

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - override /backbone: cnn
+  - override /backbone: timm
 
 data:
   name: image_table
@@ -12,11 +12,11 @@ data:
   val_path: null
   test_path: null
   split: null # a column that says train, val or test
-  group: null # the column with each row's group, for data.batches=group
-  image_size: 64 # a pretrained backbone uses its own
+  group: null # the column with each row's group, which is held out whole; head=grouped learns from it
+  image_size: 64 # for backbone=cnn and the like; a pretrained backbone uses its own
   pixel_range: null # black and white in images of over 8 bits, such as [0,4095]; null goes by the training images
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
-  trust_labels: null # true: they are classes, even if they look continuous or like lists
+  trust_labels: false # true: they are classes, even if they look continuous or like lists
   day_first: null # whether 01/02/2024 in data.split_time is in February; null goes by the other dates
   sheet: null
   encoding: null # such as cp1251 or shift_jis; null is UTF-8

@@ -1,17 +1,17 @@
-# Lightning's Trainer arguments. null is Lightning's default, except as noted.
-accelerator: null
-devices: null # 1
-max_epochs: null # epochs
-num_sanity_val_steps: null # 0
-enable_model_summary: null # false
-strategy: null
-num_nodes: null
-precision: null
+# Lightning's Trainer arguments. null leaves one to Lightning.
+accelerator: auto
+devices: 1
+max_epochs: null # the setting epochs
+num_sanity_val_steps: 0
+enable_model_summary: false
+strategy: auto
+num_nodes: 1
+precision: 32-true
 logger: null
 callbacks: null
-fast_dev_run: null
+fast_dev_run: false
 min_epochs: null
-max_steps: null
+max_steps: -1
 min_steps: null
 max_time: null
 limit_train_batches: null
@@ -20,22 +20,22 @@ limit_test_batches: null
 limit_predict_batches: null
 overfit_batches: null
 val_check_interval: null
-check_val_every_n_epoch: null
+check_val_every_n_epoch: 1
 log_every_n_steps: null
 enable_checkpointing: null
 enable_progress_bar: null
-accumulate_grad_batches: null
+accumulate_grad_batches: 1
 gradient_clip_val: null
 gradient_clip_algorithm: null
 deterministic: null
-benchmark: null
+benchmark: false
 inference_mode: null
 use_distributed_sampler: null
 profiler: null
 detect_anomaly: null
 barebones: null
 plugins: null
-sync_batchnorm: null
+sync_batchnorm: false
 reload_dataloaders_every_n_epochs: null
 default_root_dir: null
 enable_autolog_hparams: null

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from rs_lightning.backbones.pretrained import check_size, fetching
 from rs_lightning.backbones.transfer import Transfer
 from rs_lightning.data.encoders.image import ImageEncoder
 from rs_lightning.data.encoders.text import PADDING, TextEncoder, Texts
-from rs_lightning.errors import InputError
-from rs_lightning.extras import require
+from rs_lightning.errors import InputError, require
 
 _REMEDY = "Check the name and the connection, or give the path of a folder that holds the model."
+_FLOAT = "__float__"
 
 
 class HuggingFace(Transfer):
@@ -47,9 +46,9 @@ class HuggingFace(Transfer):
         with fetching(model, _REMEDY):
             if architecture is None:
                 network = transformers.AutoModel.from_pretrained(model, trust_remote_code=False)
-                settings = json.loads(network.config.to_json_string(use_diff=False))
+                settings = json.loads(network.config.to_json_string(use_diff=False), parse_constant=_tagged)
             else:
-                config = transformers.AutoConfig.for_model(**_without_code(architecture["config"]))
+                config = transformers.AutoConfig.for_model(**_untagged(_without_code(architecture["config"])))
                 network = transformers.AutoModel.from_config(config, trust_remote_code=False)
         body = _features(network.float(), model, resized=image_size is not None).eval()
         self._model, self._max_length, self._prefix = model, max_length, prefix
@@ -66,7 +65,7 @@ class HuggingFace(Transfer):
             return self._images.for_data(raw)
         if not isinstance(raw, Texts):
             raise InputError(f"{self._model} takes text. Use it with data=text, or choose an image model.")
-        with fetching(self._model, _REMEDY):
+        with fetching(self._model, "Check the connection, or save the tokenizer beside the model."):
             tokenizer = require("transformers", "transformers").AutoTokenizer.from_pretrained(
                 self._model, trust_remote_code=False
             )
@@ -74,8 +73,9 @@ class HuggingFace(Transfer):
         # Where the tokenizer's files are missing, transformers makes one that knows no words.
         if len(tokenizer) < self.architecture["config"].get("vocab_size", 0) / 2:
             raise InputError(f"{self._model} has no tokenizer that fits it. Save the tokenizer beside the model.")
-        positions = self.architecture["config"].get("max_position_embeddings") or self._max_length
-        length = min(self._max_length, tokenizer.model_max_length, positions)
+        length = min(self._max_length, tokenizer.model_max_length)
+        if positions := self.architecture["config"].get("max_position_embeddings"):
+            length = min(length, positions - _first_position(self.body))
         return TextEncoder(raw.column, length, saved, prefix=self._prefix or "", layout=raw.layout)
 
 
@@ -129,6 +129,22 @@ def _features(network: Any, model: str, *, resized: bool) -> nn.Module:
     raise InputError(f"{model} takes neither text nor images. Choose a text or image encoder.")
 
 
+def _first_position(body: nn.Module) -> int:
+    """RoBERTa and its kin number their tokens from after a position that they keep for padding."""
+    tables = (layer for name, layer in body.named_modules() if name.endswith(".position_embeddings"))
+    padding = getattr(next(tables, None), "padding_idx", None)
+    return 0 if padding is None else padding + 1
+
+
+def _tagged(constant: str) -> dict[str, str]:
+    """Infinity or NaN, which strict JSON lacks, as transformers 5 writes it."""
+    return {_FLOAT: constant}
+
+
+def _untagged(settings: dict[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps(settings), object_hook=lambda part: float(part[_FLOAT]) if _FLOAT in part else part)
+
+
 def _without_code(settings: Any) -> Any:
     """Leave out the settings through which transformers can be made to fetch and run code."""
     if not isinstance(settings, dict):
@@ -136,16 +152,24 @@ def _without_code(settings: Any) -> Any:
     return {
         key: _without_code(value)
         for key, value in settings.items()
-        if not (key.startswith("_") or "implementation" in key or key in ("auto_map", "quantization_config"))
+        if key == _FLOAT
+        or not (key.startswith("_") or "implementation" in key or key in ("auto_map", "quantization_config"))
     }
 
 
 def _image_encoder(model: str) -> ImageEncoder:
     """The processor's steps as ours, so that the saved model needs nothing from the hub."""
+    from PIL import Image
+
     with fetching(model, _REMEDY):
         transformers = require("transformers", "transformers")
         processor = transformers.AutoImageProcessor.from_pretrained(model, trust_remote_code=False)
     steps = processor.to_dict()
+    if not steps.get("size"):
+        raise InputError(
+            f"The image processor of {model} states no size. If it is one of timm's models, use backbone=timm with "
+            "backbone.model=hf-hub:OWNER/NAME or local-dir:FOLDER."
+        )
     sample = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8))
     sample = sample.resize((400, 300), Image.Resampling.BILINEAR)
     theirs = processor(sample, return_tensors="pt")["pixel_values"]

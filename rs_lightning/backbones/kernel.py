@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rs_lightning.backbones.linear import Linear
+from rs_lightning.backbones.starting import TrainingRows
 from rs_lightning.errors import InputError
 
 # Directions with less of the largest eigenvalue than this hold only float32's rounding.
 _SMALLEST_EIGENVALUE = 1e-7
+_VARIANCE_SAMPLE = 5000
 
 
 class Kernel(nn.Module):
@@ -53,6 +56,18 @@ class Kernel(nn.Module):
         # is stretched to match, which leaves the optimum where it was.
         self.last = Linear([landmarks], num_classes, l2=l2)
         self.last.l2 *= landmarks
+
+    def start_from_rows(self, rows: TrainingRows | None) -> None:
+        """The classes take turns, since a plain random draw would leave the rare ones without a landmark."""
+        if rows is None:
+            raise InputError("backbone=kernel draws landmarks from one of the built-in sources. Try data=arrays.")
+        shuffled = np.random.default_rng(rows.seed).permutation(len(rows.labels))
+        labels = rows.labels.numpy()[shuffled]
+        by_class = labels.argsort(kind="stable")
+        turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+        chosen = shuffled[by_class[turn.argsort(kind="stable")[: self.landmarks]]]
+        points, typical = (rows.inputs(torch.from_numpy(each)) for each in (chosen, shuffled[:_VARIANCE_SAMPLE]))
+        self.set_landmarks(points, variance=float(typical.var(correction=0)))
 
     @torch.no_grad()
     def set_landmarks(self, points: Tensor, *, variance: float | None = None) -> None:

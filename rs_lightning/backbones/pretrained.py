@@ -12,8 +12,7 @@ from torch import nn
 
 from rs_lightning.backbones.transfer import Transfer, remove_last_layer
 from rs_lightning.data.encoders.image import ImageEncoder
-from rs_lightning.errors import InputError, suggestion
-from rs_lightning.extras import require
+from rs_lightning.errors import InputError, require, suggestion
 
 
 @contextmanager

@@ -2,15 +2,17 @@
 
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from functools import partial
+from contextlib import nullcontext
+from copy import deepcopy
 from typing import Any
 
 from torch import Tensor, nn
 
-from rs_lightning.backbones.sealing import sealed
+from rs_lightning.backbones.sealing import hub_offline, sealed
 from rs_lightning.backbones.sizes import Budget
+from rs_lightning.config.targets import TRUST_REMEDY, build, locate, parameters
 from rs_lightning.errors import InputError
-from rs_lightning.targets import TRUST_REMEDY, build, locate, parameters
+from rs_lightning.numerics.random_stream import borrowed_stream
 
 # A pretrained network is built whole before its other parts, such as a decoder, are dropped.
 _TIMES_STORED, _SPARE_NUMBERS, _SPARE_TENSORS = 4, 2**24, 1000
@@ -23,7 +25,8 @@ def rebuild(config: Any, state: Mapping[str, Tensor], *, trusted: bool) -> nn.Mo
     Unless it is trusted, the config can name only our classes, and cannot make them fetch or read anything, or
     allocate much more than `state` holds.
     """
-    module = build(config) if trusted else _guarded(config, state)
+    with borrowed_stream():  # for starting weights, which the stored ones replace
+        module = build(config) if trusted else _guarded(config, state)
     if not isinstance(module, nn.Module):
         raise InputError("This model's description does not give a torch.nn.Module. Restore it from a copy.")
     return module
@@ -37,16 +40,19 @@ def load_weights(module: nn.Module, state: Mapping[str, Tensor]) -> None:
 
 
 def _guarded(config: Any, state: Mapping[str, Tensor]) -> Any:
+    config = deepcopy(config)  # to seal its architectures in place
     numbers, calls = _stored_numbers(state), list(_calls(config))
     pretrained = [call for call in calls if "architecture" in parameters(locate(call["_target_"], trusted=False))]
     if not all(isinstance(call.get("architecture"), Mapping) for call in pretrained):
         raise InputError(f"This model's description asks to fetch another model. {TRUST_REMEDY}")
     if any(isinstance(count := call.get("num_classes"), int) and count > numbers for call in calls):
         raise InputError(_TOO_LARGE)  # a head starts from a list of that length, which the budget would not see
-    make = partial(build, _without_weight_files(config), trusted=False)
+    budget = Budget(_TIMES_STORED * numbers + _SPARE_NUMBERS, _TIMES_STORED * len(state) + _SPARE_TENSORS, _TOO_LARGE)
     try:
-        with Budget(_TIMES_STORED * numbers + _SPARE_NUMBERS, _TIMES_STORED * len(state) + _SPARE_TENSORS, _TOO_LARGE):
-            return sealed(make) if pretrained else make()
+        for call in pretrained:
+            call["architecture"] = sealed(call["architecture"])
+        with hub_offline() if pretrained else nullcontext(), budget:
+            return build(config, trusted=False)
     except Exception as error:  # a value of the wrong type fails in any way
         cause = error.__cause__ or error  # a pretrained backbone's own advice is for a download
         if isinstance(cause, InputError):
@@ -64,7 +70,7 @@ def _stored_numbers(state: Mapping[str, Tensor]) -> int:
     return sum({storage.data_ptr(): storage.nbytes() // size for storage, size in storages}.values())
 
 
-def _calls(config: Any) -> Iterator[Mapping[str, Any]]:
+def _calls(config: Any) -> Iterator[Any]:
     if isinstance(config, Mapping):
         if "_target_" in config:
             yield config
@@ -72,12 +78,3 @@ def _calls(config: Any) -> Iterator[Mapping[str, Any]]:
     if isinstance(config, list):
         for item in config:
             yield from _calls(item)
-
-
-def _without_weight_files(config: Any) -> Any:
-    """safetensors opens its files in native code, out of the seal's sight."""
-    if isinstance(config, Mapping):
-        return {key: _without_weight_files(value) for key, value in config.items()}
-    if isinstance(config, list | tuple):
-        return type(config)(map(_without_weight_files, config))
-    return "" if isinstance(config, str) and config.lower().endswith(".safetensors") else config

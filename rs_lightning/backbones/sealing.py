@@ -1,71 +1,68 @@
-"""Calling a model library with the network and the user's files out of its reach.
+"""What a stranger's description of a pretrained network may tell its library: sizes and names, and no place to read."""
 
-A config can make these libraries fetch or open something in more ways than a list could keep up with, so the acts
-themselves are refused, through Python's audit events. This restrains those libraries, and is no sandbox.
-"""
-
-import inspect
-import os
-import sys
+import re
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
+from rs_lightning.config.targets import TRUST_REMEDY
+from rs_lightning.errors import InputError
 
-_READING = {"open", "os.listdir", "os.scandir"}
-_REACHING_OUT = ("socket.", "subprocess.")
+# What our pretrained backbones store: torchvision's, timm's and Hugging Face's.
+_ALLOWED = {"transform_input", "image_size"} | {"name", "options"} | {"config", "width"}
+# These go on to timm.create_model, which also loads files. Any may be a number, and text may only name a kind of layer.
+_FOR_TIMM = {"options", "model_args", "backbone_kwargs"}
+_ALLOWED_AS_TEXT = re.compile(
+    r"(\w+_)?(layer|layer_cl|type|mode|norm|pool|embed|init|fmt|padding|indexing|attn|downsample|interpolation)s?"
+)
+_LOADS_KERNELS = ("mra", "rwkv", "sam3_video", "yoso")  # on CUDA, these run code from the hub's cache
+_PLACE = re.compile(r"[/\\:]")
 _one_at_a_time = threading.Lock()
-_sealed_thread: int | None = None
 
 
-def sealed(function: Callable[[], T]) -> T:
-    """Its result. Inside it, a request or a read of anything but installed code raises an OSError."""
-    global _sealed_thread
-    hub = _prepare()
+def sealed(architecture: Mapping[str, Any]) -> dict[str, Any]:
+    """The `architecture` of a pretrained backbone, with nothing left that names a file or another model."""
+    if unknown := set(architecture) - _ALLOWED:
+        raise _refusal(min(unknown))
+    return _sealed(architecture, "architecture", for_timm=False)
+
+
+@contextmanager
+def hub_offline() -> Iterator[None]:
+    """Some of transformers' defaults look a model up by themselves."""
+    if find_spec("huggingface_hub") is None:
+        yield
+        return
+    hub: Any = import_module("huggingface_hub.constants")
     with _one_at_a_time:
-        # The hub's client keeps connections open, and using one of those again raises no audit event.
-        offline, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, True
+        before, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, True
         try:
-            _sealed_thread = threading.get_ident()
-            return function()
+            yield
         finally:
-            _sealed_thread, hub.HF_HUB_OFFLINE = None, offline
+            hub.HF_HUB_OFFLINE = before
 
 
-@cache
-def _prepare() -> Any:
-    """Add the hook, which Python cannot remove again, and return the settings of the hub's client."""
-    found = filter(None, map(find_spec, ("torch", "torchvision", "timm", "transformers")))
-    libraries = [Path(str(spec.origin)).parent.resolve() for spec in found]
-
-    def audit(event: str, arguments: tuple) -> None:
-        if _sealed_thread is None or _sealed_thread != threading.get_ident():
-            return
-        if event in _READING and isinstance(arguments[0], str | bytes | os.PathLike):
-            path = Path(os.fsdecode(arguments[0])).resolve()
-            if not (_importing() or any(map(path.is_relative_to, libraries))):
-                raise PermissionError(f"it would read {str(path)!r}")
-        elif event.startswith(_REACHING_OUT) and not _importing():
-            raise PermissionError("it would make a request")
-
-    sys.addaudithook(audit)
-    with suppress(ModuleNotFoundError):
-        return import_module("huggingface_hub.constants")
-    return SimpleNamespace(HF_HUB_OFFLINE=True)
+def _sealed(value: Any, key: str, *, for_timm: bool) -> Any:
+    if isinstance(value, Mapping):
+        if isinstance(value.get("backbone"), str) and value.get("model_type") != "timm_backbone":  # a hub's name
+            raise _refusal("backbone")
+        if value.get("model_type") in _LOADS_KERNELS:
+            raise _refusal("model_type")
+        settings = {k: _sealed(v, k, for_timm=for_timm or k in _FOR_TIMM) for k, v in value.items()}
+        # transformers 4 loads an inner network's weights unless it is told not to.
+        return settings | {"use_pretrained_backbone": False} if "model_type" in value else settings
+    if isinstance(value, list | tuple):
+        return type(value)(_sealed(item, key, for_timm=for_timm) for item in value)
+    if value is None or isinstance(value, int | float):
+        return value
+    if not isinstance(value, str) or (for_timm and not _ALLOWED_AS_TEXT.fullmatch(key)):
+        raise _refusal(key)
+    # Honest configs have paths and addresses too, as notes of where they came from. No layer is built from those.
+    return "" if _PLACE.search(value) else value
 
 
-def _importing() -> bool:
-    """The libraries import their parts, and look up versions, only when they need them."""
-    frame = inspect.currentframe()
-    while frame and frame.f_code is not sealed.__code__:
-        if frame.f_globals.get("__name__", "").startswith("importlib"):
-            return True
-        frame = frame.f_back
-    return False
+def _refusal(key: str) -> InputError:
+    return InputError(f"This model's description sets {key!r}, which could name a file or a download. {TRUST_REMEDY}")

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from rs_lightning.config.targets import build, is_ours
 from rs_lightning.errors import InputError
-from rs_lightning.targets import build, is_ours
 
 MOST_WEIGHTS = 1_000_000_000
 MOST_TENSORS = 5_000
@@ -29,13 +29,23 @@ class Budget(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in _FACTORIES:
             try:
-                self.numbers -= func(*args, **kwargs | {"device": "meta"}).numel()
+                self.numbers -= _count(func, args, kwargs)
             except (RuntimeError, TypeError) as error:  # not a size, or one past 64 bits
                 raise InputError(self.message) from error
             self.tensors -= 1
             if min(self.numbers, self.tensors) < 0:
                 raise InputError(self.message)
         return func(*args, **kwargs)
+
+
+def _count(factory: Callable, args: tuple, kwargs: dict[str, Any]) -> int:
+    """How many numbers the call would make. Plainer calls stand in for common ones whose meta kernels load sympy."""
+    if factory in (torch.linspace, torch.randint):
+        size = [kwargs[name] for name in ("steps", "size") if name in kwargs] or args[-1:]
+        return torch.empty(*size, device="meta").numel()
+    if factory is torch.randn:
+        factory = torch.rand
+    return factory(*args, **kwargs | {"device": "meta"}).numel()
 
 
 def check_network_size(config: Mapping[str, Any]) -> None:

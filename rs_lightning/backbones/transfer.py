@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rs_lightning.backbones.cosine import Cosine
 from rs_lightning.backbones.linear import Linear
 from rs_lightning.errors import InputError
-from rs_lightning.ranks import world_size
+from rs_lightning.numerics.ranks import world_size
 
 
 class Transfer(nn.Module):
@@ -24,12 +24,18 @@ class Transfer(nn.Module):
 
     def __init__(self, body: nn.Module, width: int, num_classes: int, *, frozen: bool, l2: float | None) -> None:
         super().__init__()
+        if not isinstance(frozen, bool):
+            raise InputError(f"backbone.frozen must be true or false, got {frozen!r}.")
         self.body = body.requires_grad_(not frozen)
-        self.width, self.num_classes, self.frozen = width, num_classes, frozen
+        self.width, self.frozen = width, frozen
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("spread", torch.ones(()))
-        self.last = Cosine([width], num_classes) if l2 is None else Linear([width], num_classes, l2=l2)
+        self.new_last_layer(num_classes, l2)
         self.train()
+
+    def new_last_layer(self, num_classes: int, l2: float | None) -> None:
+        self.num_classes, self.l2 = num_classes, l2
+        self.last = Cosine([self.width], num_classes) if l2 is None else Linear([self.width], num_classes, l2=l2)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -45,12 +51,22 @@ class Transfer(nn.Module):
     def penalty(self) -> Tensor | float:
         return self.last.penalty() if isinstance(self.last, Linear) else 0.0
 
+    @torch.no_grad()
+    def start_last_layer(self, features: Tensor, labels: Tensor, log_mix: Tensor) -> None:
+        """Start a cosine layer at the class means, and with the bias `log_mix`, which it would otherwise have to learn.
+
+        A cosine is bounded and a bias moves slowly, so a softmax head could not learn a steep class mix by itself.
+        """
+        if isinstance(self.last, Cosine):
+            self.last.start_from_means(features, labels)
+            self.last.bias.copy_(log_mix)
+
     def last_config(self) -> dict[str, Any]:
         """What rebuilds `last` alone, which is all that a frozen backbone's checkpoints hold."""
         sizes = {"input_shape": [self.width], "num_classes": self.num_classes}
         if isinstance(self.last, Cosine):
             return {"_target_": "rs_lightning.backbones.Cosine", **sizes}
-        return {"_target_": "rs_lightning.backbones.Linear", **sizes, "l2": self.last.l2}
+        return {"_target_": "rs_lightning.backbones.Linear", **sizes, "l2": self.l2}
 
     def standardize(self, features: Tensor) -> Tensor:
         return (features - self.centre) / self.spread
@@ -85,10 +101,10 @@ class Retrained(Transfer):
 
 
 def remove_last_layer(network: nn.Module) -> int:
-    """Make the network give what its last linear layer took, and return how many features that is."""
-    layers = [(name, layer) for name, layer in network.named_modules() if name and isinstance(layer, nn.Linear)]
+    """Make the network give what its last linear or cosine layer took, and return how many features that is."""
+    layers = [(name, part) for name, part in network.named_modules() if name and isinstance(part, nn.Linear | Cosine)]
     if not layers:
         raise InputError(f"{type(network).__name__} has no last nn.Linear layer to replace. Choose another backbone.")
     name, layer = layers[-1]
     network.set_submodule(name, nn.Identity())
-    return layer.in_features
+    return layer.weight.shape[1]

@@ -7,14 +7,15 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
+from rs_lightning.display.terminal import show_warning
 from rs_lightning.errors import InputError, exiting_on_signals
-from rs_lightning.terminal import show_warning
+from rs_lightning.prediction.paths import TABLES, check_output
 from rs_lightning.vocabulary import NAMED_PRIORS, check_prior_name
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = _parser()
-    arguments = parser.parse_intermixed_args(argv)
+    arguments = parser.parse_intermixed_args(_with_cuts_joined(sys.argv[1:] if argv is None else argv))
     if conflict := _conflict(arguments):
         parser.error(conflict)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -50,8 +51,8 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--prior",
         metavar="trained|uniform|estimate|FILE",
-        default="trained",
-        help="the class mix to decide under: as in training (default), equal shares (best for rare classes), "
+        help="the class mix to decide under: as in training (the default, unless an estimator saved another), "
+        "equal shares (best for rare classes), "
         "estimated from INPUT, or a table with the columns class and share",
     )
     add("--keep", metavar="COLUMN", action="append", default=[], help="copy this column to the output; may be repeated")
@@ -63,6 +64,8 @@ def _parser() -> argparse.ArgumentParser:
         default="auto",
         help="always: follow an untrusted estimate too",
     )
+    add("--groups", metavar="COLUMN", help="for head=grouped: each row's group (default: the column of training)")
+    add("--mixes", metavar="FILE", type=path, help="write each group's estimated class mix, laid out as --output is")
     add("--costs", metavar="FILE", type=path, help="decide for least cost, by a table of true, predicted and cost")
     cuts = parser.add_mutually_exclusive_group()
     for flag, example, purpose in (
@@ -76,10 +79,22 @@ def _parser() -> argparse.ArgumentParser:
     add("--encoding", metavar="NAME", help="a text file's encoding, such as cp1251 or shift_jis")
     add("--root", metavar="FOLDER", help="where a table's image paths start (default: the table's folder)")
     add("--array", metavar="NAME", help="the array of a .npz file (default: x_test, test_images, x or images)")
+    add("--accept-changes", action="store_true", help="go on though a column is rescaled, empty or wholly unseen")
     add("--onnx", metavar="FILE", type=path, help="export the model under --prior; needs no INPUT")
     add("--device", default="cpu", help="such as cuda or cuda:1 (default: %(default)s)")
     add("--trust-code", action="store_true", help="run a backbone or head that is not part of rs_lightning")
     return parser
+
+
+def _with_cuts_joined(words: list[str]) -> list[str]:
+    """argparse takes -1=0.8 for a flag, unless it follows its own as in --recall=-1=0.8."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in ("--recall", "--precision", "--top") and not word.startswith("--"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _wanted(text: str) -> dict[str, float]:
@@ -93,10 +108,14 @@ def _wanted(text: str) -> dict[str, float]:
 def _conflict(arguments: argparse.Namespace) -> str | None:
     """What is amiss with the flags as a whole."""
     estimating, cuts = arguments.prior == "estimate", arguments.recall or arguments.precision or arguments.top or []
-    if not (arguments.output or arguments.onnx or arguments.label or estimating or cuts):
+    if not (arguments.output or arguments.mixes or arguments.onnx or arguments.label or estimating or cuts):
         return "say where the result goes, as in: RUN_DIR INPUT --output predictions.csv"
     if arguments.input is None and (arguments.output or estimating or arguments.label or arguments.top):
         return "--output, --prior estimate, --label and --top need INPUT, the new data"
+    if arguments.input is None and arguments.mixes:
+        return "--mixes needs INPUT, the new data"
+    if arguments.mixes and arguments.output and arguments.mixes.resolve() == arguments.output.resolve():
+        return "--mixes and --output name one file"
     if len(cuts) > 1:
         return "give a cut for one class: two cuts would undo each other. For several classes, use --costs"
     if not estimating and (arguments.by or arguments.adapt == "always"):
@@ -115,17 +134,13 @@ def _check_paths(arguments: argparse.Namespace) -> None:
     if arguments.costs and not arguments.costs.is_file():
         raise InputError(f"There is no file {arguments.costs}. --costs takes a table of true, predicted and cost.")
     read = [path for path in (arguments.input, arguments.costs) if path]
-    if arguments.prior not in NAMED_PRIORS:
+    if arguments.prior not in (None, *NAMED_PRIORS):
         read.append(Path(arguments.prior).expanduser())
         if not read[-1].is_file():
             check_prior_name(arguments.prior, "--prior", "a file")
-    for flag, path, suffixes in (
-        ("--output", arguments.output, (".csv", ".tsv", ".parquet")),
-        ("--onnx", arguments.onnx, (".onnx",)),
-    ):
-        if path is None:
-            continue
-        if path.suffix.lower() not in suffixes or (path.exists() and not path.is_file()):
-            raise InputError(f"{flag} must name a file that ends in {' or '.join(suffixes)}, not {path}.")
-        if path.exists() and any(path.samefile(other) for other in read):
-            raise InputError(f"{flag} {path} would overwrite an input. Choose another name.")
+    if arguments.output:
+        check_output("--output", arguments.output, TABLES, read)
+    if arguments.mixes:
+        check_output("--mixes", arguments.mixes, TABLES, read)
+    if arguments.onnx:
+        check_output("--onnx", arguments.onnx, [".onnx"], read)

@@ -1,13 +1,14 @@
 """A sweep whose sweeper chooses each job by the earlier ones' `objective`, as Optuna's does."""
 
 import math
+import re
 import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf import DictConfig, OmegaConf
 
 from rs_lightning.errors import InputError, suggestion
 from rs_lightning.vocabulary import LOWER_IS_BETTER, flat_scores
@@ -20,21 +21,17 @@ def searches(sweeper: DictConfig) -> bool:
     return not sweeper._target_.endswith(".BasicSweeper")
 
 
-def aim(config: DictConfig) -> str:
-    """Give all trials one objective, and the sweeper its direction, for it would minimise. Returns its name."""
-    name = config.get("objective") or config.monitor or _WITHOUT_MONITOR
-    direction = "minimize" if name.endswith(LOWER_IS_BETTER) else "maximize"
-    with read_write(config.hydra):
-        typed = [word for word in config.hydra.overrides.task if word != "objective=null"]
-        if swept := [word for word in typed if word.startswith("objective=") and not config.get("objective")]:
-            sys.exit(f"Error: A search has one objective. Got {swept[0]}.")
-        config.hydra.overrides.task = typed + ([] if config.get("objective") else [f"objective={name}"])
-        if "direction" in config.hydra.sweeper:
-            for word in config.hydra.overrides.hydra:
-                if word.startswith("hydra.sweeper.direction=") and not word.endswith(f"={direction}"):
-                    sys.exit(f"Error: A search must {direction} {name}. Leave out {word}, or set objective.")
-            config.hydra.sweeper.direction = direction
-    return name
+def aim(composed: DictConfig) -> tuple[str, list[str]]:
+    """The one objective of all trials, and the overrides that give the sweeper its direction, for it would minimise."""
+    hydra, given = composed.hydra, composed.get("objective")
+    name = given or composed.monitor or _WITHOUT_MONITOR
+    if not given and (swept := [word for word in hydra.overrides.task if re.match("objective=(?!null$)", word)]):
+        raise InputError(f"A search has one objective. Got {swept[0]}.")
+    direction = f"hydra.sweeper.direction={'minimize' if name.endswith(LOWER_IS_BETTER) else 'maximize'}"
+    for word in hydra.overrides.hydra:
+        if word.startswith("hydra.sweeper.direction=") and word != direction:
+            raise InputError(f"A search must {direction.partition('=')[2]} {name}. Leave out {word}, or set objective.")
+    return name, [direction] if "direction" in hydra.sweeper else []
 
 
 def objective_value(name: str, result: Mapping[str, Any] | None) -> float:

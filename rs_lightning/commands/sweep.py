@@ -9,51 +9,38 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
 
-from hydra.core.global_hydra import GlobalHydra
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.experimental.callback import Callback
 from hydra.utils import get_object
 from omegaconf import DictConfig
 
-from rs_lightning.commands.search import aim, print_best, searches
+from rs_lightning.commands.search import print_best
 from rs_lightning.errors import Interrupted, error_message
-from rs_lightning.jobs.cluster import is_first_command
-from rs_lightning.jobs.records import Record, read_record, record_path, record_paths, record_plan
+from rs_lightning.stored.records import Record, read_record, record_path, record_paths
 
 _SECONDS_TO_REQUEUE = 600
 
 
-class SweepSummary(Callback):
-    """Records the planned jobs before any runs. At the end, lists those that did not finish, and exits non-zero."""
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    planned: list[list[str]]  # each job's overrides
+    objective: str | None  # of a search
 
-    under_way: ClassVar["SweepSummary | None"] = None  # Hydra calls no hook when its launcher or sweeper raises
-
-    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        self.sweep = Path(config.hydra.sweep.dir).resolve()
-        self.objective = aim(config) if searches(config.hydra.sweeper) else None
-        self.planned = _plan(config)
-        SweepSummary.under_way = self
-        if is_first_command():
-            record_plan(self.sweep, self.planned)
-
-    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
-        if not is_first_command():
-            return
+    def conclude(self) -> None:
+        """List the jobs that did not finish, and exit non-zero for them."""
         failures = self._summarize()
         if self.objective:  # a search expects some trials to fail
             print(failures, end="\n" * bool(failures), file=sys.stderr)
-            print_best(self.sweep, self.objective)
+            print_best(self.path, self.objective)
         elif failures:
             sys.exit(failures)
 
-    def explain(self, error: Exception) -> str:
-        """What to say when the sweep itself has ended with `error`."""
-        if not type(error).__module__.startswith(("submitit", "joblib")):
-            return error_message(error)
+    def explain_lost_job(self, error: Exception) -> str:
         return (
             "Error: The launcher lost a job, which was killed, cancelled, or out of time or memory. Jobs that it "
             f"submitted go on. It says: {' '.join(str(error).splitlines()[:2])}\n{self._summarize()}"
@@ -61,15 +48,15 @@ class SweepSummary(Callback):
 
     def _summarize(self) -> str:
         """Print the count of finished jobs, and return the list of the others."""
-        paths = [record_path(self.sweep, overrides) for overrides in self.planned] or record_paths(self.sweep)
+        paths = [record_path(self.path, overrides) for overrides in self.planned] or record_paths(self.path)
         records = [read_record(path) for path in paths]
         failed = [record for record in records if record.status != "done"]
         print(f"\n{len(records) - len(failed)} of {len(records)} jobs finished.")
-        print(f"For the comparison: rs-report {shlex.quote(str(self.sweep))}")
+        print(f"For the comparison: rs-report {shlex.quote(str(self.path))}")
         if not failed:
             return ""
         lines = [f"  {' '.join(record.overrides)}\n    {record.error or record.status}" for record in failed]
-        again = f"To run these alone, repeat the command with {override('hydra.sweep.dir', self.sweep)}"
+        again = f"To run these alone, repeat the command with {override('hydra.sweep.dir', self.path)}"
         return "\n".join([f"{len(failed)} failed:", *lines, *[again] * (not self.objective)])
 
 
@@ -79,23 +66,20 @@ def recorded(sweep: Path, overrides: Sequence[str]) -> Iterator[Callable[[Path],
     directory: str | None = None
 
     def note(status: str, error: str | None = None) -> None:
-        if is_first_command():
-            Record(list(overrides), status, directory, error).write(sweep)
+        Record(list(overrides), status, directory, error).write(sweep)
 
     def place(path: Path) -> None:
         nonlocal directory
         directory = os.path.relpath(path.resolve(), sweep)
         note("running")
 
-    if is_first_command():
-        print(f"\nJob {' '.join(overrides)}")
+    print(f"\nJob {' '.join(overrides)}")
     try:
         yield place
     except Interrupted as interrupted:
         with suppress(OSError):
             note("interrupted")
-        if is_first_command():
-            print(f"Stopped. To resume, repeat the command with {override('hydra.sweep.dir', sweep)}", file=sys.stderr)
+        print(f"Stopped. To resume, repeat the command with {override('hydra.sweep.dir', sweep)}", file=sys.stderr)
         if interrupted.signal_number == signal.SIGTERM and os.environ.get("SUBMITIT_EXECUTOR") == "slurm":
             # SLURM preempts with SIGTERM first. submitit requeues on the signal that follows, and scancel kills.
             time.sleep(_SECONDS_TO_REQUEUE)
@@ -111,22 +95,25 @@ def recorded(sweep: Path, overrides: Sequence[str]) -> Iterator[Callable[[Path],
         note("done")
 
 
+def quoted(path: Path) -> str:
+    """A path as the value of an override."""
+    plain = re.fullmatch(r"[\w/.-]+", str(path), re.ASCII)
+    return str(path) if plain else QuotedString(str(path), Quote.double).with_quotes()
+
+
 def override(key: str, path: Path) -> str:
     """`key=path` as it must be typed: quoted for Hydra, and then for the shell."""
-    plain = re.fullmatch(r"[\w/.-]+", str(path), re.ASCII)
-    return f"{key}={path}" if plain else shlex.quote(f"{key}={QuotedString(str(path), Quote.double).with_quotes()}")
+    return shlex.quote(f"{key}={quoted(path)}")
 
 
-def _plan(config: DictConfig) -> list[list[str]]:
+def plan(config: DictConfig, loader: ConfigLoader) -> list[list[str]]:
     """Each job's overrides. A sweeper that searches chooses them as it goes, so it has no plan."""
     # Private to Hydra. Without it, jobs are recorded only as they start.
     split = getattr(get_object(config.hydra.sweeper._target_), "split_arguments", None)
     if split is None:
         return []
     swept = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
-    groups = OverridesParser.create(GlobalHydra.instance().config_loader()).parse_overrides(
-        [*swept, *config.hydra.overrides.task]
-    )
+    groups = OverridesParser.create(loader).parse_overrides([*swept, *config.hydra.overrides.task])
     return [job for batch in split(groups, None) for job in batch]
 
 

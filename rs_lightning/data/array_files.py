@@ -56,40 +56,28 @@ def check_finite(values: np.ndarray, origin: object, first_row: int = 0) -> None
 
 
 class Archive:
-    """A .npz file. An array is read when it is asked for, and only if its header's claim can be met."""
+    """A .npz file. An array is read when it is asked for."""
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise InputError(f"There is no file {path}. Check the path.")
         self.path = path
         with _reading(path), zipfile.ZipFile(path) as file:
-            self._members = {member.filename.removesuffix(".npy"): member for member in file.infolist()}
-        self.names = list(self._members)
+            self._sizes = {member.filename.removesuffix(".npy"): member.file_size for member in file.infolist()}
+        self.names = list(self._sizes)
 
     def read(self, names: list[str]) -> list[np.ndarray]:
-        with _reading(self.path), zipfile.ZipFile(self.path) as file:
-            claimed = [self._claim(file, name) for name in names]
-            if sum(claimed) > _MOST_GIB * 2**30:
-                raise InputError(
-                    f"{self.path} claims {sum(claimed) / 2**30:,.0f} GiB of arrays, and the limit is {_MOST_GIB}. Use "
-                    "fewer examples or a narrower type; or image files, which need not fit in memory."
-                )
-            if any(size > self._members[name].file_size for name, size in zip(names, claimed, strict=True)):
-                raise EOFError("an array is shorter than its header says")
-            return [np.lib.format.read_array(file.open(self._members[name]), allow_pickle=False) for name in names]
-
-    def _claim(self, file: zipfile.ZipFile, name: str) -> int:
-        with file.open(self._members[name]) as member:
-            first = np.lib.format.read_magic(member) == (1, 0)
-            shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(
-                member
-            )
-        if dtype.hasobject:
+        if (gib := sum(self._sizes[name] for name in names) / 2**30) > _MOST_GIB:
             raise InputError(
-                f"{self.path}, array {name}: arrays of Python objects are never loaded. Save numbers, or strings by "
-                "labels.astype(str)."
+                f"{self.path} has {gib:,.0f} GiB of arrays, and the limit is {_MOST_GIB}. Use fewer examples or a "
+                "narrower type; or image files, which need not fit in memory."
             )
-        return math.prod(shape) * max(dtype.itemsize, 1)
+        with _reading(self.path), np.load(self.path, allow_pickle=False) as file:
+            arrays = [file[name] for name in names]
+            # NumPy gives any other file's bytes, and any number of items that take no bytes.
+            if not all(isinstance(array, np.ndarray) and array.itemsize for array in arrays):
+                raise ValueError("a member holds no values")
+        return arrays
 
 
 def _load(path: Path, name: str | None) -> np.ndarray:
@@ -109,11 +97,14 @@ def _load(path: Path, name: str | None) -> np.ndarray:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except InputError:
-        raise
     except MemoryError as error:
         raise InputError(f"{path} does not fit in memory ({error}). Use fewer examples or a narrower type.") from error
     except (ValueError, OverflowError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        if "Object arrays" in str(error):  # NumPy's own remedy is to unpickle them.
+            raise InputError(
+                f"{path} has arrays of Python objects, which are never loaded. Save numbers, or strings by "
+                "labels.astype(str)."
+            ) from error
         raise InputError(
             f"{path} is truncated or is not NumPy's {path.suffix} ({error}). Write it with numpy.savez, or numpy.save "
             "for a .npy file."

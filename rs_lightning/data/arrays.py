@@ -10,9 +10,10 @@ import pandas as pd
 
 from rs_lightning.data.array_files import Archive, check_finite
 from rs_lightning.data.encoders.array import ArrayEncoder
+from rs_lightning.data.groups import NO_GROUP, GroupIds
 from rs_lightning.data.labels import encode_labels, match_labels
 from rs_lightning.data.source import TEST, TRAIN, VAL, Source, positions_within
-from rs_lightning.data.tables.dates import parse_dates, proven_day_first
+from rs_lightning.data.tables.dates import DateReading, parse_dates, proven_day_first
 from rs_lightning.data.tables.split_columns import PART_NAMES
 from rs_lightning.errors import InputError, suggestion
 
@@ -28,10 +29,11 @@ def read_arrays(
     standardize: bool = True,
     group: str | None = None,
     similar_labels: str = "refuse",
-    trust_labels: bool | None = None,
+    trust_labels: bool = False,
     split_by: str | None = None,
     split_time: str | bool | None = None,
     day_first: bool | None = None,
+    batches: str = "shuffled",
 ) -> Source:
     """`group`, `split_by` and `split_time` name arrays with a value for each training example."""
     archive = Archive(Path(str(path)).expanduser())
@@ -55,9 +57,11 @@ def read_arrays(
     raw = raw[:, None] if raw.ndim == 1 else raw
     fit = partial(ArrayEncoder.fit, standardize=standardize)
     source = Source(classes, np.concatenate(labels), parts, raw, fit, positions=positions_within(parts))
-    if group is not None:  # Only training batches come from one group, so the other rows get any.
-        values = _per_example(archive, "group", str(group), {TRAIN: sizes[TRAIN]})
-        source.groups = np.resize(np.unique(values, return_inverse=True)[1], len(parts))
+    if group is not None:
+        batched = batches == "group"  # then only training needs them
+        values = _per_example(archive, "group", str(group), {TRAIN: sizes[TRAIN]} if batched else sizes)
+        codes = np.unique(values, return_inverse=True)[1] if batched else GroupIds()(values)
+        source.groups = np.pad(codes, (0, len(parts) - len(codes)), constant_values=NO_GROUP)
     if split_by is not None:
         values = _per_example(archive, "split_by", str(split_by), sizes)
         codes = pd.factorize(pd.Series(values).replace("", None))[0]
@@ -111,7 +115,7 @@ def _ranked_times(values: np.ndarray, origin: str, day_first: bool | None) -> np
     if distinct.dtype.kind == "U":
         texts = distinct.tolist()
         order = proven_day_first(texts) if day_first is None else day_first
-        distinct = parse_dates(texts, order, lambda i: f"{origin}: {texts[i]!r}", local=False)
+        distinct = parse_dates(texts, DateReading(order), lambda i: f"{origin}: {texts[i]!r}", "data.")
     if (missing := pd.isna(distinct)[which]).any():
         raise InputError(f"{origin}, row {missing.argmax()}: the time is missing. Fill it in, or remove the example.")
     return np.unique(distinct, return_inverse=True)[1][which]

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rs_lightning.data.datasets import DatasetRows
 from rs_lightning.data.source import Split
 from rs_lightning.data.workers import read_ahead
-from rs_lightning.tensors import sent
+from rs_lightning.numerics.tensors import sent
 
 IGNORED = -100
 _SHARE_OF_FREE_GPU_MEMORY = 0.25
@@ -63,6 +65,7 @@ class Batches:
     workers: int = 0
     least: int = 1
     repeats: Tensor | None = None
+    training: bool = False
 
     def __post_init__(self) -> None:
         self._length = len(self._global(0))
@@ -74,19 +77,25 @@ class Batches:
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
+    def __iter__(self) -> Iterator[Any]:
         batches = self._global(self.epoch())
         shares = [self._share(batch) for batch in batches]
         indices = sent(torch.from_numpy(np.concatenate(shares)), self._labels.device).split([len(s) for s in shares])
         for batch, chosen, inputs in zip(batches, indices, self._read(indices), strict=True):
             labels = self._labels[chosen]
-            if (own := len(batch[self.rank :: self.world_size])) < len(labels):
+            if (own := len(self._own(batch))) < len(labels):
                 labels[own:].fill_(IGNORED)
             held_by = [] if self._held_by is None else [sent(self._held_by[chosen], self.device)]
-            yield self.prepare(sent(inputs, self.device)), *held_by, sent(labels, self.device)
+            yield self._batch((self.prepare(sent(inputs, self.device)), *held_by), sent(labels, self.device), chosen)
+
+    def _batch(self, inputs: tuple[Tensor, ...], labels: Tensor, rows: Tensor) -> Any:
+        return *inputs, labels
+
+    def _own(self, batch: np.ndarray) -> np.ndarray:
+        return batch[self.rank :: self.world_size]
 
     def _share(self, batch: np.ndarray) -> np.ndarray:
-        own = batch[self.rank :: self.world_size]
+        own = self._own(batch)
         if len(own) >= self.least:
             return own
         # Other rows than its own, since a copy would leave BatchNorm no variance.
@@ -102,6 +111,8 @@ class Batches:
         inputs = self._inputs
         if isinstance(inputs, Tensor):
             return (inputs.index_select(0, chosen) for chosen in indices)
+        if self.training and isinstance(inputs, DatasetRows):
+            inputs = inputs.in_training(self.seed, self.epoch())
         return read_ahead(inputs, indices, self.workers, self.device)
 
 

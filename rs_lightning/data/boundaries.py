@@ -18,7 +18,7 @@ def by_units(source: Source, parts: np.ndarray, wanted: Mapping[int, float], str
     parts = parts.copy()
     for part in (TEST, VAL):
         shared = (parts >= TRAIN) & (parts < part) & np.isin(source.units, source.units[parts == part])
-        _leave_out(source, parts, shared, f"whose data.split_by value is also in your {_NAMES[part]} set")
+        _leave_out(source, parts, shared, f"whose data.split_by or data.group value is also in your {_NAMES[part]} set")
     pool = np.flatnonzero(parts == TRAIN)
     need_units(source.units[pool], len(wanted) + 1)
     parts[pool] = _dealt(source, pool, wanted, stream)
@@ -28,8 +28,8 @@ def by_units(source: Source, parts: np.ndarray, wanted: Mapping[int, float], str
 def need_units(units: np.ndarray, count: int) -> None:
     if (found := len(np.unique(units))) < count:
         raise InputError(
-            f"These splits need {count} different values of data.split_by, and have {found}. Split by a finer column, "
-            "or ask for fewer: data.val_fraction=0, or fewer data.folds."
+            f"These splits need {count} different values of data.split_by or data.group, and have {found}. Use a finer "
+            "column, or ask for fewer: data.val_fraction=0, or fewer data.folds."
         )
 
 
@@ -75,7 +75,7 @@ def one_period_each(source: Source, parts: np.ndarray, stream: np.random.Generat
     for claims in (rows, rows[dealt == parts[rows]], *(rows[source.parts[rows] == part] for part in (VAL, TEST))):
         home[units[claims]] = parts[claims]
     astray = (parts != LEFT_OUT) & (parts != home[units])
-    _leave_out(source, parts, astray, "whose data.split_by value belongs to another period's split")
+    _leave_out(source, parts, astray, "whose data.split_by or data.group value belongs to another period's split")
     return parts
 
 

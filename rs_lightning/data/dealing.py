@@ -2,9 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csr_array
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _PLACED_SINGLY = 5000  # the weightiest units; the others are too light for one's place to matter
 _GOLDEN = (5**0.5 - 1) / 2
@@ -35,6 +38,8 @@ def deal_units(
     The rule is that of scikit-learn's StratifiedGroupKFold, which makes only equal parts, and needs a long loop and a
     dense table of units by classes where there are many of either.
     """
+    from scipy.sparse import csr_array
+
     units = np.unique(units, return_inverse=True)[1]
     # Each unit's share of each class, and in a last column its share of all rows.
     columns = np.concatenate([labels, np.full(len(labels), labels.max() + 1)])
@@ -55,7 +60,7 @@ def deal_units(
     return parts[units]
 
 
-def _place(weights: csr_array, held: np.ndarray, shares: np.ndarray) -> list[int]:
+def _place(weights: "csr_array", held: np.ndarray, shares: np.ndarray) -> list[int]:
     """Give each unit in turn to the part where it adds least to Σ (held − share)² / share."""
     to_come = np.bincount(weights.indices, minlength=held.shape[1])
     parts = []

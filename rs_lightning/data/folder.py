@@ -23,7 +23,7 @@ def read_folder(
     image_size: int = 64,
     pixel_range: Sequence[float] | None = None,
     similar_labels: str = "refuse",
-    trust_labels: bool | None = None,
+    trust_labels: bool = False,
 ) -> Source:
     """`path` holds the classes' folders, or folders called train, val and test that do.
 

@@ -7,16 +7,19 @@ import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
 
-from rs_lightning.data.image_levels import BYTES, CUT_COLOUR, Levels, Span, span_of, stretched
+from rs_lightning.data.image_levels import BYTES, CUT_COLOUR, Levels, Span, span_of
 from rs_lightning.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
 
 # Only raster formats: some of Pillow's other readers start outside programs.
 _FORMATS = {
@@ -30,18 +33,9 @@ _FORMATS = {
 }
 SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
-_DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error, Image.DecompressionBombError)
+_DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error)
 _LONGEST_SHAPE = 1000  # one side over the other: resizing the shorter side makes the longer one grow with it
 _LARGEST_SIDE = 8192  # after resizing
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 @dataclass
@@ -100,21 +94,26 @@ def find_images(folder: Path) -> list[Path]:
     return sorted(file for file in files if file.suffix.lower() in SUFFIXES)
 
 
-def read_image(path: Path, levels: Levels | None = None) -> Image.Image:
+def read_image(path: Path, levels: Levels) -> "Image":
     with _opened(path) as image:
         return as_rgb(image, levels)
 
 
-def as_rgb(image: Image.Image, levels: Levels | None = None) -> Image.Image:
-    """Upright, with eight bits per channel, and on white where it is transparent."""
+def as_rgb(image: "Image", levels: Levels) -> "Image":
+    """Upright, with eight bits per channel, and on white where it is transparent. `image` itself may be turned."""
+    from PIL import Image, ImageOps
+
     _check_shape(image)
-    image = _upright(image)
+    image.load()
+    # Pillow turns the image and then rewrites its other tags. One of a wrong type fails that, with any kind of error.
+    with suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
     if _is_deep(image):  # Pillow's own conversion would clip everything above 255 to white.
-        return Image.fromarray((levels.to_bytes if levels else stretched)(np.asarray(image))).convert("RGB")
+        return Image.fromarray(levels.to_bytes(np.asarray(image))).convert("RGB")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB")
-    return Image.fromarray(levels.to_bytes(np.asarray(image))) if levels and levels.all_depths else image
+    return Image.fromarray(levels.to_bytes(np.asarray(image))) if levels.all_depths else image
 
 
 def _check_image(path: Path) -> Span:
@@ -132,11 +131,11 @@ def _check_image(path: Path) -> Span:
         return Span(BYTES)
 
 
-def _is_deep(image: Image.Image) -> bool:
+def _is_deep(image: "Image") -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-def _check_shape(image: Image.Image) -> None:
+def _check_shape(image: "Image") -> None:
     if not 0 < max(image.size) <= _LONGEST_SHAPE * min(image.size):
         raise InputError(
             f"An image of {image.width:,} by {image.height:,} pixels is too thin: one side may be "
@@ -144,22 +143,14 @@ def _check_shape(image: Image.Image) -> None:
         )
 
 
-def _upright(image: Image.Image) -> Image.Image:
-    """Pillow's exif_transpose also rewrites the other tags, and fails on one of a wrong type."""
-    image.load()  # which turns a TIFF
-    try:
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except _DAMAGE:
-        return image  # as a viewer shows it
-    return image if turn is None else image.transpose(turn)
-
-
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+def _opened(path: Path) -> Iterator["ImageFile"]:
+    from PIL import Image
+
     try:
         with Image.open(path, formats=list(_FORMATS)) as image:
             yield image
-    except _DAMAGE as error:
+    except (*_DAMAGE, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path}: {error}. Replace the file, or remove it.") from error
 
 

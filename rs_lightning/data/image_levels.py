@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
+
+from rs_lightning.errors import InputError
 
 BYTES, INTEGERS, FLOATS = "8-bit", "integer", "float"
 CUT_COLOUR = "16-bit colour"  # of which Pillow gives only the top 8 bits
@@ -25,27 +27,30 @@ class Span(NamedTuple):
 
 @dataclass
 class Levels:
-    """Values are divided by their kind's white, and then the `window` is spread over 0 to 255."""
+    """Values are divided by their kind's white, and then the `window` is spread over 0 to 255.
 
-    whites: dict[str, float]
-    window: list[float]
+    With no window, each image is stretched on its own. The default suits images of 8 bits.
+    """
+
+    whites: dict[str, float] = field(default_factory=dict)
+    window: list[float] | None = field(default_factory=lambda: [0.0, 1.0])
     all_depths: bool = False  # whether the window also applies to 8-bit images
 
     def __post_init__(self) -> None:
-        black, white = self.window
+        black, white = self.window or (0, 1)
         if not (black < white and all(full > 0 for full in dict(self.whites).values())):
             raise TypeError("the pixel levels are out of order")
 
     @classmethod
     def fit(cls, spans: Sequence[Span], given: Sequence[float] | None = None) -> Self:
         """`given` is the values of black and white in images of more than 8 bits."""
-        _warn_of_cut_colour([span.high for span in spans if span.kind == CUT_COLOUR])
+        _refuse_cut_colour([span.high for span in spans if span.kind == CUT_COLOUR])
         if given is not None:
             white = float(max(map(abs, given)))
             return cls({INTEGERS: white, FLOATS: white}, [value / white for value in given])
         deep = [span for span in spans if span.kind in (INTEGERS, FLOATS)]
         if not deep:
-            return cls({}, [0.0, 1.0])
+            return cls()
         highs = {kind: max(s.high for s in deep if s.kind == kind) for kind in sorted({span.kind for span in deep})}
         if highs.get(FLOATS, 0) > 255:  # a camera's counts, however they are stored
             highs = dict.fromkeys(highs, max(highs.values()))
@@ -55,15 +60,16 @@ class Levels:
         if len(deep) < len(spans) or low == high or (low >= 0 and high - low >= _NARROW):
             low, high = min(low, 0.0), 1.0
         if 0 < (used := np.median(tops - lows) / (high - low) * 255) < _FEWEST_LEVELS:
-            warnings.warn(
+            raise InputError(
                 f"Pixel values run from {min(s.low for s in deep):g} to {max(highs.values()):g}, so in 8 bits a "
                 f"typical image keeps only {int(used) + 1} level(s). Set data.pixel_range=[BLACK,WHITE] to the values "
-                "that matter.",
-                stacklevel=2,
+                "that matter."
             )
         return cls(whites, [low, high], all_depths=(low, high) != (0, 1))
 
     def to_bytes(self, values: np.ndarray) -> np.ndarray:
+        if not self.window:
+            return _stretched(values)
         black, white = self.window
         shares = (values.astype(np.float64) / self._white(values) - black) / (white - black)
         if np.mean(shares > 1.1) > 0.5 or np.mean(shares < -0.1) > 0.5:
@@ -75,9 +81,11 @@ class Levels:
         return np.rint(np.nan_to_num(shares.clip(0, 1)) * 255).astype(np.uint8)
 
     def summary(self) -> str | None:
+        if not (self.whites and self.window):
+            return None
         black, white = self.window
         ranges = [f"{kind} values from {black * full:g} to {white * full:g}" for kind, full in self.whites.items()]
-        return f"Pixels: black to white is {' and '.join(ranges)}. data.pixel_range sets it." if ranges else None
+        return f"Pixels: black to white is {' and '.join(ranges)}. data.pixel_range sets it."
 
     def _white(self, values: np.ndarray) -> float:
         if (kind := kind_of(values)) == BYTES or kind in self.whites:
@@ -105,8 +113,7 @@ def span_of(values: np.ndarray) -> Span:
     return Span(kind, float(finite.min()), float(finite.max())) if finite.size else Span(kind, 0, 0)
 
 
-def stretched(values: np.ndarray) -> np.ndarray:
-    """Bytes for a model that was saved without `Levels`, and so learned from images on these scales."""
+def _stretched(values: np.ndarray) -> np.ndarray:
     if values.dtype.itemsize == 2:
         return np.rint(values / 257).astype(np.uint8)
     warnings.warn(
@@ -124,10 +131,9 @@ def _usual_white(kind: str, high: float) -> float:
     return float(next((white for white in _WHITES if high <= white * _ROUNDING), high))
 
 
-def _warn_of_cut_colour(highs: list[float]) -> None:
+def _refuse_cut_colour(highs: list[float]) -> None:
     if highs and max(highs) < _NARROW * 255:
-        warnings.warn(
+        raise InputError(
             f"Only the top 8 bits of 16-bit colour images are read, which leaves {len(highs):,} image(s) with at most "
-            f"{max(highs) + 1:g} levels. Save them with 8 bits, or scaled to fill their 16.",
-            stacklevel=2,
+            f"{max(highs) + 1:g} levels. Save them with 8 bits, or scaled to fill their 16."
         )

@@ -20,11 +20,12 @@ def read_image_table(
     root: str | None = None,
     image_size: int = 64,
     pixel_range: Sequence[float] | None = None,
+    batches: str = "shuffled",
     **shared: Any,
 ) -> Source:
     """The `shared` settings are a table's. `image_size` is for backbones that bring no preprocessing of their own."""
     check_side(image_size)
-    source = read_labelled(path, label, [str(image)], **shared)
+    source = read_labelled(path, label, [str(image)], batches=batches, **shared)
     tables = source.raw.tables
     column = tables[0].find(image)
     paths = [file for rows in tables for file in listed_images(rows, column, root)]

@@ -10,7 +10,7 @@ SLOW_CHUNK = 256  # texts and image files, for a progress bar that moves
 
 @dataclass
 class FileOptions:
-    """How to read a file of new data: the flags of rs-predict."""
+    """How to read new data: the flags of rs-predict."""
 
     keep: Sequence[str] = ()
     sheet: str | None = None
@@ -18,6 +18,7 @@ class FileOptions:
     array: str | None = None
     encoding: str | None = None
     root: str | None = None
+    accept_changes: bool = False
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Chunk:
 class Inputs:
     chunks: Iterator[Chunk]
     length: int | None  # an estimate, for a progress bar
+    blanks: list[int] = field(default_factory=list)  # for each empty row among those read, how many inputs precede it
 
 
 def sliced(raw: Any, size: int) -> Inputs:

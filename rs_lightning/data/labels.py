@@ -1,7 +1,6 @@
 """From labels as users store them to sorted class names and integer codes."""
 
 import re
-import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rs_lightning.display.terminal import printable
 from rs_lightning.errors import InputError, suggestion
-from rs_lightning.terminal import printable
+from rs_lightning.numerics.class_names import NUMBER, UNKNOWN, UNLABELLED, find_classes, name_of, spelling, twin_key
 
 SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 # Up to this many distinct values pass for classes whatever they look like: half-star ratings, say.
 _FEW_CLASSES = 20
 # More fractions than that are codes, such as 250.01, if the typical one has this many examples.
@@ -50,7 +49,7 @@ def encode_labels(
         _refuse_combinations(names, codes, origin, place)
     if similar != "keep":
         names = _merge_twins(names, codes, origin, place, allowed=similar == "merge")
-    numeric = all(_NUMBER.fullmatch(name) for name in names)
+    numeric = all(NUMBER.fullmatch(name) for name in names)
     classes = sorted(set(names), key=(lambda name: (Decimal(name), name)) if numeric else None)
     if len(classes) < 2:
         found = f"a single class, {classes[0]!r}" if classes else "no labels"
@@ -69,10 +68,10 @@ def match_labels(
 ) -> np.ndarray:
     """Each label's index among the training data's `classes`, for a supplied validation or test set."""
     names, codes = _distinct_spellings(values, origin, place)
-    found = _find_classes(names, classes, [str, name_of, _twin_key] if similar == "merge" else [str, name_of])
+    found = find_classes(names, classes, name_of, *[twin_key] * (similar == "merge"))
     if (found < 0).any():
         code = int(found.argmin())
-        twin = any(_twin_key(names[code]) == _twin_key(known) for known in classes)
+        twin = any(twin_key(names[code]) == twin_key(known) for known in classes)
         remedy = "Set data.similar_labels=merge" if twin else "Add training examples of it, or remove its rows"
         raise InputError(
             f"{origin}, {place(_first(codes, code))}: the class {names[code]!r} does not occur in the training data."
@@ -82,37 +81,13 @@ def match_labels(
 
 
 def known_labels(values: Any, classes: Sequence[str]) -> np.ndarray:
-    """Each label's index among a model's `classes`: -1 where it is empty, None or NaN, and -2 where it is no class."""
+    """Each label's index among a model's `classes`: UNLABELLED where it is empty, and UNKNOWN where it is no class."""
     labels = np.asarray(values) if hasattr(values, "__array__") else np.array(values, dtype=object)
     codes, distinct = pd.factorize(labels, use_na_sentinel=False)
     names = [spelling(value) for value in distinct]
-    found = _find_classes(names, classes, [str, name_of, _twin_key, lambda name: _twin_key(name.replace(",", "."))])
+    found = find_classes(names, classes, name_of, twin_key, lambda name: twin_key(name.replace(",", ".")))
     blank = [name in ("", "NA", "NaN", "nan", *SPREADSHEET_ERRORS) for name in names]
-    return np.where(found >= 0, found, np.where(blank, -1, -2))[codes]
-
-
-def tidy(text: str) -> str:
-    """Text without the differences that cannot be seen: outer and repeated spaces, and the way accents are stored."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\ufeff", "").split())
-
-
-def spelling(value: Any) -> str:
-    """A label or category as it is written; empty if it is missing. The number 3.0 is "3", and the text "3.0" stays."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    if isinstance(value, str):
-        return tidy(value)
-    return "" if pd.isna(value) is True else _whole(tidy(str(value)))
-
-
-def name_of(value: Any) -> str:
-    """The spelling, with 3, 3.0 and "3.0" all "3". "03" stays, and so does "1E3", which is more likely a code."""
-    text = spelling(value)
-    return _whole(text) if "." in text else text
-
-
-def _whole(text: str) -> str:
-    return str(int(Decimal(text))) if _NUMBER.fullmatch(text) and Decimal(text) == int(Decimal(text)) else text
+    return np.where(found >= 0, found, np.where(blank, UNLABELLED, UNKNOWN))[codes]
 
 
 def _class_names(spellings: list[str], similar: str) -> list[str]:
@@ -123,21 +98,10 @@ def _class_names(spellings: list[str], similar: str) -> list[str]:
         ways[name].add(text)
     several = {name: texts for name, texts in ways.items() if len(texts) > 1}
     if similar == "keep":
-        codes = bool(several) or any("." in name and _NUMBER.fullmatch(name) for name in names)
+        codes = bool(several) or any("." in name and NUMBER.fullmatch(name) for name in names)
     else:
         codes = similar == "refuse" and any(texts != {name, f"{name}.0"} for name, texts in several.items())
     return spellings if codes else names
-
-
-def _find_classes(names: Sequence[str], classes: Sequence[str], keys: Sequence[Callable[[str], str]]) -> np.ndarray:
-    """Each name's class, under the first of the `keys` that gives it exactly one; or -1."""
-    found = np.full(len(names), -1)
-    for key in keys:
-        index: dict[str, int] = {}
-        for code, name in enumerate(classes if (found < 0).any() else []):
-            index[key(name)] = -1 if key(name) in index else code
-        found[found < 0] = [index.get(key(names[position]), -1) for position in np.flatnonzero(found < 0).tolist()]
-    return found
 
 
 def _distinct_spellings(values: Any, origin: str, place: Callable[[int], str]) -> tuple[list[str], np.ndarray]:
@@ -174,7 +138,7 @@ def _from_one_hot(rows: np.ndarray, origin: str, place: Callable[[int], str]) ->
 
 def _refuse_continuous(names: list[str], codes: np.ndarray, origin: str) -> None:
     different = sorted(set(names))
-    numeric = all(_NUMBER.fullmatch(name) for name in different)
+    numeric = all(NUMBER.fullmatch(name) for name in different)
     fractions = numeric and any("." in name for name in different)
     many, mostly_unique = len(different) > _FEW_CLASSES, len(different) > len(codes) / 2
     if not ((many and mostly_unique) or (fractions and (many or (mostly_unique and len(different) > 2)))):
@@ -220,20 +184,14 @@ def _merge_twins(
     usual: dict[str, str] = {}
     for code in np.argsort(-np.bincount(codes), kind="stable"):
         name = names[code]
-        twin = usual.setdefault(_twin_key(name), name)
+        twin = usual.setdefault(twin_key(name), name)
         if twin != name and not allowed:
             raise InputError(
                 f"{origin}, {place(_first(codes, code))}: {name!r} differs from the class {twin!r} only in case, "
                 "spacing or notation. Set data.similar_labels=merge to count them as one class, or "
                 "data.similar_labels=keep to count them as two."
             )
-    return [usual[_twin_key(name)] for name in names]
-
-
-def _twin_key(name: str) -> str:
-    if _NUMBER.fullmatch(name):
-        return f"{Decimal(name):f}".rstrip("0").rstrip(".") if "." in name else str(Decimal(name))
-    return unicodedata.normalize("NFKC", name).casefold().replace(" ", "").removesuffix(".")
+    return [usual[twin_key(name)] for name in names]
 
 
 def _first(codes: np.ndarray, code: int) -> int:

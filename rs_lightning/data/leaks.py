@@ -62,16 +62,15 @@ def warn_of_copies(data: Data) -> None:
         )
 
 
-def warn_of_units(source: Source, train: np.ndarray, test: np.ndarray, *, batched_by_group: bool) -> None:
+def warn_of_units(source: Source, train: np.ndarray, test: np.ndarray) -> None:
     """For a source that names no units or times. Only the rows of its first file have groups and columns."""
     drawn = (source.parts[test] == TRAIN).all()
     if source.groups is not None and drawn and (overlap := _overlap(pd.Series(source.groups), train, test)):
         count = len(np.unique(source.groups[train]))
-        if not batched_by_group or (count >= _FEWEST_UNITS and len(train) / count < _SMALL_GROUP):
+        if count >= _FEWEST_UNITS and len(train) / count < _SMALL_GROUP:
             warnings.warn(
-                f"data.group does not keep a group in one split: {overlap:,} of {len(test):,} test rows share theirs "
-                "with training rows. It only shapes batches, with data.batches=group. To test on new groups, use "
-                "data.split_by.",
+                f"data.batches=group does not keep a group in one split: {overlap:,} of {len(test):,} test rows share "
+                "theirs with training rows. To test on new groups, add data.split_by.",
                 stacklevel=2,
             )
             return

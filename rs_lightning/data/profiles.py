@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rs_lightning.errors import InputError
-from rs_lightning.mix import as_shares
+from rs_lightning.numerics.mix import as_shares
 
 Profile = str | Sequence[float]
 

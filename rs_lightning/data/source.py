@@ -22,10 +22,11 @@ class Source:
     parts: np.ndarray
     raw: Any  # a row per label, in any form that an array of indices can select from
     fit_encoder: Callable[[Any], Encoder]
-    groups: np.ndarray | None = None  # for batches
+    groups: np.ndarray | None = None  # a code per row, or NO_GROUP; rows that share one share a class mix
     units: np.ndarray | None = None  # a code per row; rows that share one stay in one split
     times: np.ndarray | None = None  # a number per row, which orders the splits
     positions: np.ndarray | None = None  # each row's place among its file's data rows, if that is not its index
+    weights: np.ndarray | None = None  # how many times each row counts in training
     columns: pd.DataFrame | None = None  # of the first file's rows: those that might name a customer or patient
 
     def take(self, indices: np.ndarray) -> Any:
@@ -53,6 +54,7 @@ class Data:
     val: Split
     test: Split
     encoder: Encoder
+    jitter: Callable[[Tensor], Tensor] | None = None  # adds noise to a stored batch, in training
 
 
 def positions_within(parts: np.ndarray) -> np.ndarray:

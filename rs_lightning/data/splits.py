@@ -1,16 +1,18 @@
 """From a source to training, validation and test splits with the wanted class mixes."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 
+from rs_lightning.config.settings import SplitPlan
 from rs_lightning.data.boundaries import by_time, by_units, forward_fold, need_units, one_period_each
 from rs_lightning.data.dealing import deal_folds
+from rs_lightning.data.groups import units_of
 from rs_lightning.data.leaks import warn_of_copies, warn_of_units
-from rs_lightning.data.profiles import Profile, most_that_fit, relative_sizes, summing_to
+from rs_lightning.data.profiles import most_that_fit, relative_sizes, summing_to
 from rs_lightning.data.source import LEFT_OUT, TEST, TRAIN, VAL, Data, Source, Split
 from rs_lightning.errors import InputError, suggestion
 
@@ -19,29 +21,14 @@ _MOST_CLASSES = 100_000
 _MOST_REPEATS, _ALWAYS_ALLOWED = 100, 10**6  # a size may ask for so many times a split's examples, or this many
 
 
-@dataclass
-class SplitPlan:
-    """The `data.` settings that all sources share. See docs/config.md."""
-
-    val_fraction: float = 0.1
-    test_fraction: float = 0.2
-    profile: Profile = "exponential"
-    test_profile: Profile = "exponential"
-    test_imbalance: float | None = None
-    train_size: int | None = None
-    val_size: int | None = None
-    test_size: int | None = None
-    keep_classes: Sequence[str | int] | None = None
-    folds: int | None = None
-    fold: int | None = None
-    batches: str = "shuffled"
-
-
 def split_source(source: Source, plan: SplitPlan, imbalance: float | None, seed: int) -> Data:
     """Each split has a random stream of its own, so the test set is the same for every training mix."""
     if plan.keep_classes is not None:
         source = _keep(source, [str(name) for name in plan.keep_classes])
     _check(source, plan)
+    groups = None if plan.batches == "group" else source.groups  # those that must stay whole
+    if groups is not None:
+        source = replace(source, units=units_of(groups, source.units))
     streams = np.random.default_rng(seed).spawn(4)
     parts = _hold_out(source, plan, streams[3])
     pools = [_by_class(source, parts == part) for part in (TRAIN, VAL, TEST)]
@@ -64,6 +51,8 @@ def split_source(source: Source, plan: SplitPlan, imbalance: float | None, seed:
     ]
     chosen = [_draw(pools[part], counts[part], streams[part]) for part in (TRAIN, VAL, TEST)]
 
+    if groups is not None and plan.batches == "shuffled":  # so that a batch can be a run of whole groups
+        chosen = [rows[np.argsort(groups[rows], kind="stable")] for rows in chosen]
     encoder = source.fit_encoder(source.take(chosen[TRAIN]))
     train, val, test = (
         Split(
@@ -81,8 +70,8 @@ def split_source(source: Source, plan: SplitPlan, imbalance: float | None, seed:
         return data
     warn_of_copies(data)
     if source.units is None and source.times is None:
-        warn_of_units(source, chosen[TRAIN], chosen[TEST], batched_by_group=plan.batches == "group")
-    elif plan.val_fraction and plan.val_size != 0:
+        warn_of_units(source, chosen[TRAIN], chosen[TEST])
+    elif plan.val_share and plan.val_size != 0:
         _warn_of_unvalidated(source.classes, counts)
     return data
 
@@ -134,11 +123,11 @@ def _by_class(source: Source, selected: np.ndarray) -> list[np.ndarray]:
 def _hold_out(source: Source, plan: SplitPlan, stream: np.random.Generator) -> np.ndarray:
     """Each row's split. One that the user supplied is not drawn."""
     parts = np.where(source.labels >= 0, source.parts, LEFT_OUT)
-    fractions = {TEST: plan.test_fraction, VAL: plan.val_fraction}
+    fractions = {TEST: plan.test_fraction, VAL: plan.val_share}
     wanted = {part: share for part, share in fractions.items() if share > 0 and not (source.parts == part).any()}
     if source.times is not None:
         if plan.folds:
-            parts = forward_fold(source, parts, plan.folds, plan.fold or 0, plan.val_fraction)
+            parts = forward_fold(source, parts, plan.folds, plan.fold or 0, plan.val_share)
         else:
             parts = by_time(source, parts, wanted)
         return parts if source.units is None else one_period_each(source, parts, stream)

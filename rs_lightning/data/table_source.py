@@ -1,6 +1,6 @@
 """The `table` and `text` sources: a label column, and other columns or a column of text."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -16,7 +16,7 @@ from rs_lightning.data.tables.labelled import Files, read_labelled
 from rs_lightning.data.tables.rows import Rows, find_column
 from rs_lightning.errors import InputError
 
-Names = list[Any] | tuple[Any, ...] | str | None
+Names = Iterable[Any] | str | int | None
 
 
 def read_table(
@@ -29,18 +29,19 @@ def read_table(
     dates: Names = (),
     compress_tails: bool = True,
     max_categories: int | None = None,
+    batches: str = "shuffled",
     **shared: Any,
 ) -> Source:
     """Every column is an input but the label, those that decide the splits and those to `ignore`.
 
     `shared` holds the settings of `read_labelled`.
     """
-    source = read_labelled(path, label, ignore=_as_list(ignore), **shared)
+    source = read_labelled(path, label, ignore=as_list(ignore), batches=batches, **shared)
     rows = source.raw.tables[0]
     kinds = _kinds(rows, numeric=numeric, categorical=categorical, dates=dates)
-    splitting = [shared.get(key) for key in ("split", "split_by", "split_time")]
+    splitting = [shared.get(key) for key in ("split", "split_by", "split_time", *["group"] * (batches != "group"))]
     unused = _found(rows, [name for name in splitting if name is not None and not isinstance(name, bool)])
-    unused = unused - _found(rows, dates) | _found(rows, [label, *_as_list(ignore)])
+    unused = unused - _found(rows, dates) | _found(rows, [label, *as_list(ignore)])
     kinds = dict.fromkeys(_found(rows, shared.get("group")), "categorical") | kinds
     source.fit_encoder = _fitter(rows, kinds, unused, compress_tails, max_categories, shared.get("day_first"))
     return source
@@ -56,7 +57,7 @@ def frame_source(
     dates: Names = (),
     day_first: bool | None = None,
     compress_tails: bool = True,
-    max_categories: int | None = 2000,
+    max_categories: int | None = 20_000,
 ) -> Source:
     """A data frame of any library, or a 2-d array, whose columns are then named 1, 2 and so on."""
     rows = as_rows(frame)
@@ -69,9 +70,9 @@ def frame_source(
     return Source(classes, codes, np.full(len(codes), TRAIN), Files([rows]), fitter)
 
 
-def read_text(path: str, label: str, *, text: str = "text", **shared: Any) -> Source:
+def read_text(path: str, label: str, *, text: str = "text", batches: str = "shuffled", **shared: Any) -> Source:
     """The backbone brings the tokenizer, so this source has no encoder of its own."""
-    source = read_labelled(path, label, [str(text)], **shared)
+    source = read_labelled(path, label, [str(text)], batches=batches, **shared)
     rows, texts = source.raw.tables[0], source.raw.texts(text)
     if not any(cell.strip() for cell in texts):
         raise InputError(f"{path}: the column {text!r} is empty. Name the column of texts with data.text.")
@@ -98,13 +99,17 @@ def _kinds(rows: Rows, **settings: Names) -> dict[str, str]:
     for kind, names in settings.items():
         for name in sorted(_found(rows, names)):
             if kinds.setdefault(name, kind) != kind:
-                raise InputError(f"{name!r} is in both data.{kinds[name]} and data.{kind}. Take it out of one.")
+                raise InputError(
+                    f"{name!r} is in both {rows.prefix}{kinds[name]} and {rows.prefix}{kind}. Take it out of one."
+                )
     return kinds
 
 
 def _found(rows: Rows, names: Names) -> set[str]:
-    return {find_column(name, rows.layout.names, rows.origin) for name in _as_list(names)}
+    return {find_column(name, rows.layout.names, rows.origin) for name in as_list(names)}
 
 
-def _as_list(names: Names) -> list[Any]:
-    return list(names) if isinstance(names, list | tuple) else [] if names is None else [names]
+def as_list(names: Names) -> list[Any]:
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return list(names)
+    return [] if names is None else [names]

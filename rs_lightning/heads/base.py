@@ -1,6 +1,7 @@
 """What all heads share."""
 
 from collections.abc import Callable
+from copy import copy
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,15 +10,22 @@ from torch import Tensor, nn
 
 from rs_lightning.errors import InputError
 from rs_lightning.heads.unmade import Unmade
-from rs_lightning.mix import Mix, add_per_class, as_shares
+from rs_lightning.numerics.mix import Mix, add_per_class, as_shares, floored_log
+
+
+def names_groups(module: nn.Module) -> bool:
+    """Whether its `forward` has an argument `groups`. This runs on every step, where `inspect` would be slow."""
+    code = getattr(getattr(module, "_orig_mod", module).forward, "__code__", None)  # a compiled module wraps its own
+    return code is not None and "groups" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 class Head(nn.Module):
     """Turns a backbone's logits into logits that assume the class mix `prior`.
 
-    A subclass defines `forward`, and may override `training_mix`, `class_losses` and `resamples`. `rs-train` gives
-    it the shared settings that its signature names. All state is floating point, so that weight averaging leaves it
-    meaningful, and is at least float32.
+    A subclass defines `forward`, and may override `training_mix`, `class_losses` and `resamples`. If it defines
+    `set_progress(fraction)`, `Classifier` calls that before each step. `rs-train` gives it the shared settings that its
+    signature names. All state is floating point, so that weight averaging leaves it meaningful, and is at least
+    float32.
 
     >>> class HalfAdjusted(Head):
     ...     def forward(self, logits, *, mask=None, target=None):
@@ -29,7 +37,6 @@ class Head(nn.Module):
     _version = 1
 
     resamples = False  # whether it is to be trained on batches that draw each class equally often
-    _given_prior = False  # for pickles that lack it
 
     num_classes: int
     prior: Tensor
@@ -40,7 +47,7 @@ class Head(nn.Module):
         if not isinstance(num_classes, Integral) or num_classes < 1:
             raise InputError(f"num_classes must be a positive whole number, got {num_classes!r}.")
         self.num_classes = int(num_classes)
-        self._given_prior = prior is not None
+        self._given_prior: bool = prior is not None
         self._initial: dict[str, Tensor] = {}
         shares = as_shares([1.0] * num_classes if prior is None else prior, self.num_classes)
         self._add_state("prior", shares)
@@ -61,6 +68,10 @@ class Head(nn.Module):
         """Whether it takes `training_mix` for the labels' true shares, and not for a first guess."""
         return self._given_prior
 
+    @property
+    def takes_groups(self) -> bool:
+        return names_groups(self)
+
     def forward(self, logits: Tensor, *, mask: Tensor | None = None, target: Tensor | None = None) -> Tensor:
         """Logits for the loss; in eval mode, under `prior`. `mask` is True for the samples that count."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(logits, *, mask=None, target=None).")
@@ -68,6 +79,12 @@ class Head(nn.Module):
     def class_losses(self, log_probabilities: Tensor) -> Tensor:
         """Each sample's loss for each possible label, from which hard, soft and smoothed labels take theirs."""
         return -log_probabilities
+
+    def in_groups(self, logits: Tensor, groups: Tensor | None, mask: Tensor | None = None) -> Tensor:
+        """The backbone's logits with what each row's group adds to them, ready for `for_prior`. For eval mode."""
+        if groups is None or not self.takes_groups:
+            return logits
+        return logits + (self(logits, mask=mask, groups=groups) - self(logits, mask=mask)).nan_to_num()
 
     def for_prior(self, logits: Tensor, prior: Mix | str) -> Tensor:
         """The backbone's logits under another class mix: "uniform", counts or shares.
@@ -85,7 +102,7 @@ class Head(nn.Module):
             shares = as_shares(prior, self.num_classes).to(self.seen.dtype).to(self.seen.device) * self.seen
             if not shares.any():
                 raise InputError("prior gives a share only to classes without training examples. Include another.")
-        return add_per_class(logits, (shares / shares.sum()).log() - self._learned_log_mix())
+        return self._under(logits, (shares / shares.sum()).log())
 
     def under_prior(self, logits: Tensor, prior: Mix | str) -> Tensor:
         """As `for_prior`, and also for "trained". The head must be in eval mode."""
@@ -121,9 +138,14 @@ class Head(nn.Module):
     def _assumes_training_mix(self) -> bool:
         return self.training_mix is self.prior
 
-    def _learned_log_mix(self) -> Tensor | float:
-        """The log of the mix that training builds into the backbone's logits."""
-        return 0.0
+    def _under(self, logits: Tensor, log_shares: Tensor) -> Tensor:
+        """A user's subclass is known by its eval-mode logits. They assume `prior`, times any weights in its loss."""
+        view: Any = copy(self)  # to be in eval mode, and safe for a `forward` that calls `for_prior`
+        view.training, view._under = False, add_per_class
+        assumed = self.prior
+        if self._assumes_training_mix():
+            assumed = assumed * self.class_losses(torch.zeros_like(assumed)[None].log_softmax(1))[0].detach()
+        return add_per_class(view.forward(logits), log_shares - floored_log(assumed / assumed.sum()))
 
     def _add_state(self, name: str, value: Tensor) -> None:
         self._initial[name] = value

@@ -11,8 +11,8 @@ from torch import Tensor
 from rs_lightning.errors import InputError
 from rs_lightning.heads.empirical import EmpiricalHead
 from rs_lightning.heads.softmax import SoftmaxHead
-from rs_lightning.mix import Mix, add_per_class, as_shares, floored_log
-from rs_lightning.ranks import sum_over_ranks_
+from rs_lightning.numerics.mix import Mix, add_per_class, as_shares, floored_log
+from rs_lightning.numerics.ranks import sum_over_ranks_
 
 
 class _Rebalanced(SoftmaxHead):

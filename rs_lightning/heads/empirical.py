@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rs_lightning.errors import InputError
 from rs_lightning.heads.base import Head
-from rs_lightning.mix import Mix, add_per_class, floored_log
+from rs_lightning.numerics.mix import Mix, add_per_class, floored_log
 
 
 class AdjustingHead(Head):
@@ -15,6 +15,9 @@ class AdjustingHead(Head):
     def forward(self, logits: Tensor, *, mask: Tensor | None = None, target: Tensor | None = None) -> Tensor:
         self._check(logits, mask)
         return add_per_class(logits, floored_log(self.prior))
+
+    def _under(self, logits: Tensor, log_shares: Tensor) -> Tensor:
+        return add_per_class(logits, log_shares)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         saved = {key for key in state_dict if key.startswith(prefix) and "." not in key.removeprefix(prefix)}

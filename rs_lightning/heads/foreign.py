@@ -5,12 +5,16 @@ from typing import Any
 from torch import Tensor, nn
 
 from rs_lightning.errors import InputError
-from rs_lightning.heads.base import Head
-from rs_lightning.mix import Mix
+from rs_lightning.heads.base import Head, names_groups
+from rs_lightning.numerics.mix import Mix
 
 
 def is_head(module: object) -> bool:
     return hasattr(module, "prior") and hasattr(module, "for_prior")
+
+
+def is_built_in(head: Head) -> bool:
+    return type(head).__module__.startswith("rs_lightning.heads.") and not isinstance(head, _Foreign)
 
 
 def as_head(module: nn.Module) -> Head:
@@ -43,6 +47,10 @@ class _Foreign(Head):
     @property
     def knows_counts(self) -> bool:
         return getattr(self.module, "knows_counts", False)
+
+    @property
+    def takes_groups(self) -> bool:
+        return names_groups(self.module)
 
     def forward(self, logits: Tensor, **options: Any) -> Tensor:  # type: ignore[override]
         return self.module(logits, **options)

@@ -1,4 +1,4 @@
-"""How much the responsible head trusts π₀ against a batch. docs/memory.md explains the rule.
+"""How much the responsible head trusts π₀ against a batch. docs/method.md explains the rule.
 
 π₀ counts as M earlier samples in every step, and is itself updated over a horizon of H samples. A rule gives M and H
 from its state, which depends on earlier batches only, so both are constants in the backward pass. Rules use tensor
@@ -34,6 +34,11 @@ def initial_state(knows_counts: bool) -> Tensor:
 def is_settled(state: Tensor) -> bool:
     """Whether π₀ is trusted as counts are. This one reads a value, so no step calls it."""
     return bool(state[-1] == _FULL_SPAN)
+
+
+def settle(state: Tensor) -> None:
+    """Trust π₀ as counts are, from now on."""
+    state[1:].fill_(_FULL_SPAN)
 
 
 def auto_memory(state: Tensor, prior: Tensor, count: Tensor | int) -> tuple[Tensor, Tensor]:

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from rs_lightning.errors import InputError
 from rs_lightning.heads.empirical import AdjustingHead
-from rs_lightning.heads.memory import auto_memory, initial_state, is_settled, next_state
+from rs_lightning.heads.memory import auto_memory, initial_state, is_settled, next_state, settle
 from rs_lightning.heads.steps import fixed_point, full_precision, steps
-from rs_lightning.mix import FLOOR, Mix
-from rs_lightning.ranks import sum_over_ranks_
+from rs_lightning.numerics.mix import FLOOR, Mix
+from rs_lightning.numerics.ranks import sum_over_ranks_
 
 # Private to torch. Without it, only the refusal of activation checkpointing is lost.
 _backward_pass_id = getattr(torch._C, "_current_graph_task_id", lambda: -1)
@@ -40,7 +40,6 @@ class ResponsibleHead(AdjustingHead):
 
     latest_prior: Tensor
     memory_state: Tensor
-    gradient = True  # for pickles that lack it
 
     def __init__(
         self,
@@ -79,6 +78,16 @@ class ResponsibleHead(AdjustingHead):
     @property
     def knows_counts(self) -> bool:
         return is_settled(self.memory_state)
+
+    @property
+    def wants_counts(self) -> bool:
+        """It was given none, and has not trained. Other memories are asked for by name, and are left as they are."""
+        untrained = torch.equal(self.memory_state.cpu(), initial_state(False).to(self.memory_state.dtype))
+        return untrained and not self._given_prior and self.memory == "auto" and self.persist and self.iterations > 0
+
+    def take_counts(self, counts: Tensor) -> None:
+        self.prior.copy_(_off_boundary(counts / counts.sum()))
+        settle(self.memory_state)
 
     def forward(self, logits: Tensor, *, mask: Tensor | None = None, target: Tensor | None = None) -> Tensor:
         if not self.training or self.iterations == 0:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rs_lightning.errors import InputError
 from rs_lightning.heads.base import Head
-from rs_lightning.mix import Mix, floored_log
+from rs_lightning.numerics.mix import Mix, add_per_class, floored_log
 
 
 class SoftmaxHead(Head):
@@ -41,7 +41,21 @@ class SoftmaxHead(Head):
         super().reset_parameters()
         self._mirror()
 
+    @property
+    def wants_counts(self) -> bool:
+        return not self.knows_counts
+
+    def take_counts(self, counts: Tensor) -> None:
+        self.prior.copy_(counts / counts.sum())
+        if not self._has_prior:
+            self.has_prior.fill_(1)
+            self._mirror()
+
+    def _under(self, logits: Tensor, log_shares: Tensor) -> Tensor:
+        return add_per_class(logits, log_shares - self._learned_log_mix())
+
     def _learned_log_mix(self) -> Tensor:
+        """The log of the mix that training builds into the backbone's logits."""
         if not self.knows_counts:
             raise InputError(
                 "SoftmaxHead cannot change the prior without knowing the training mix. "

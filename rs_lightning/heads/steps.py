@@ -19,9 +19,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from rs_lightning.mix import add_per_class
-from rs_lightning.ranks import join_over_ranks, sum_over_ranks_
+from rs_lightning.numerics.mix import add_per_class
+from rs_lightning.numerics.ranks import join_over_ranks, sum_over_ranks_
 from rs_lightning.solver.estimate import estimate_prior
+from rs_lightning.solver.responsibility import pull
 
 
 def steps(
@@ -39,8 +40,8 @@ def _iterate(
 ) -> tuple[Tensor, Tensor, Tensor, list[tuple[Tensor, Tensor, Tensor]]]:
     prior, orbit, transposed = start, [], likelihood.t()
     for _ in range(count):
-        w = likelihood.mv(prior).reciprocal_() if mask is None else mask / likelihood.mv(prior)
-        g = sum_over_ranks_(transposed.mv(w))
+        _, w, g = pull(likelihood, transposed, prior, mask)
+        sum_over_ranks_(g)
         orbit.append((prior, w, g))
         prior = anchor.addcmul(prior, g)
     return prior, start * orbit[0][2], orbit[-1][0] * g, orbit
@@ -82,7 +83,8 @@ class _Steps(torch.autograd.Function):
 def full_precision(values: Tensor) -> AbstractContextManager[Any]:
     """Keeps autocast from computing on these values in half precision."""
     device = values.device.type
-    casting = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    available = torch.compiler.is_compiling() or torch.amp.is_autocast_available(device)  # torch 2.11 cannot trace this
+    casting = available and torch.is_autocast_enabled(device)
     return torch.autocast(device, enabled=False) if casting else nullcontext()
 
 
@@ -100,11 +102,14 @@ def _outer_sum(left: Tensor, right: Tensor, likelihood: Tensor, shape: torch.Siz
     return (right.t() @ left).mul_(likelihood.t()).view(shape[1], shape[0], *shape[2:]).transpose(0, 1)
 
 
-@torch.compiler.disable
-def fixed_point(
+def fixed_point(*arguments: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The limit of `steps`, by the solver and its implicit gradient. Every rank solves the joined batch."""
+    return torch.compiler.disable(_fixed_point)(*arguments)  # as a decorator, this would load the compiler on import
+
+
+def _fixed_point(
     logits: Tensor, mask: Tensor | None, start: Tensor, anchor: Tensor, total: Any, gradient: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The limit of `steps`, by the solver and its implicit gradient. Every rank solves the joined batch."""
     rows = (logits if gradient else logits.detach()).movedim(1, -1).flatten(0, -2)
     weight = rows.new_ones(len(rows)) if mask is None else mask.to(rows.dtype)
     rows = join_over_ranks(torch.where(weight[:, None] > 0, rows, 0.0))

@@ -1,7 +1,6 @@
-"""Scores of a classifier: `ClassMetrics` while it trains, and `final_scores` once it has."""
+"""Scores of a classifier. `ClassMetrics` is left out here, since importing torchmetrics takes seconds."""
 
-from rs_lightning.metrics.class_metrics import ClassMetrics
 from rs_lightning.metrics.final import final_scores
 from rs_lightning.metrics.samples import counted_samples
 
-__all__ = ["ClassMetrics", "counted_samples", "final_scores"]
+__all__ = ["counted_samples", "final_scores"]

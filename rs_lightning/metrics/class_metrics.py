@@ -1,6 +1,5 @@
 """Per-class and overall metrics in one torchmetrics object."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,16 +8,10 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from rs_lightning.metrics.ranking import (
-    Curve,
-    Ranking,
-    add_to_histogram,
-    empty_histogram,
-    histogram_curves,
-    ranking_scores,
-)
+from rs_lightning.metrics.ranking import Curve, add_to_histogram, empty_histogram, exact_curves, histogram_curves
 from rs_lightning.metrics.samples import as_samples, check_labels
-from rs_lightning.metrics.tallies import add_tallies, empty_tallies, tallied_scores
+from rs_lightning.metrics.scores import class_scores
+from rs_lightning.metrics.tallies import add_tallies, empty_tallies
 from rs_lightning.vocabulary import OVERALL, PER_CLASS, flat_scores
 
 _MOST_VALUES_KEPT = 2**21
@@ -26,7 +19,7 @@ _MOST_BATCHES_KEPT = 32
 
 
 class ClassMetrics(Metric):
-    """Precision, recall, F1, average precision and ROC-AUC per class, with overall scores and the confusion matrix.
+    """Precision, recall, F1, IoU, average precision and ROC-AUC per class, overall scores and the confusion matrix.
 
     An undefined rate is NaN, and averages over classes leave out those without examples. Logits may have any shape
     that `cross_entropy` takes. A soft label counts as its likeliest class, except in the NLL.
@@ -77,7 +70,7 @@ class ClassMetrics(Metric):
             self.label_range = self.label_range.maximum(torch.stack([-samples.labels.min(), samples.labels.max()]))
             samples = samples._replace(labels=samples.labels.clamp(0, count - 1))
         predicted = samples.logits.argmax(1)
-        add_tallies(self.tallies(), samples, predicted)
+        add_tallies(self._tallies(), samples, predicted)
         if self.has_confusion:
             self.confusion.view(-1).index_add_(0, samples.labels * count + predicted, samples.counted.long())
         labels = samples.labels.masked_fill(~samples.counted, -1)
@@ -86,10 +79,7 @@ class ClassMetrics(Metric):
     def compute(self) -> dict[str, Tensor]:
         """Tensors on the CPU. The rows of `confusion` are the true classes."""
         check_labels(self.label_range.cpu() * torch.tensor([-1, 1]), len(self.classes))
-        tallies = {name: tally.cpu() for name, tally in self.tallies().items()}
-        scores = tallied_scores(tallies)
-        for name, values in ranking_scores(self.curves(), scores["support"].tolist()).items():
-            scores[name] = values * (math.nan if tallies["invalid"] else 1)
+        scores = class_scores(self._tallies(), self._curves())
         return scores | ({"confusion": self.confusion.to("cpu", copy=True)} if self.has_confusion else {})
 
     def scalars(self) -> dict[str, float]:
@@ -98,20 +88,17 @@ class ClassMetrics(Metric):
         plain = {name: scores[name].item() for name in OVERALL}
         return flat_scores(plain | {name: scores[name].reshape(-1).tolist() for name in PER_CLASS}, self.classes)
 
-    def tallies(self) -> dict[str, Tensor]:
+    def _tallies(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in self._tally_names}
 
-    def curves(self) -> list[Curve]:
+    def _curves(self) -> list[Curve]:
         logits, labels = self._kept_rows()
         logits, labels, histogram = logits.cpu(), labels.cpu(), self.histogram.cpu()
         if histogram.any():
             histogram = histogram.clone()
             add_to_histogram(histogram, logits, labels)
             return histogram_curves(histogram)
-        ranking, counted = Ranking(len(self.classes)), labels >= 0
-        ranking.add_positives(logits[counted], labels[counted])
-        ranking.add_negatives(logits[counted], labels[counted])
-        return ranking.curves()
+        return exact_curves(logits[labels >= 0], labels[labels >= 0])
 
     def _keep(self, rows: Tensor) -> None:
         """Rows are binned once they take more memory than the histogram does."""

@@ -1,29 +1,20 @@
-"""A trained model's scores under one prior, as result.json holds them."""
+"""A trained model's scores as result.json holds them."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from rs_lightning.intervals import rate_interval
-from rs_lightning.metrics.ranking import (
-    Curve,
-    Ranking,
-    add_to_histogram,
-    empty_histogram,
-    histogram_curves,
-    ranking_scores,
-)
+from rs_lightning.metrics.ranking import Curve, Ranking, add_to_histogram, empty_histogram, histogram_curves
 from rs_lightning.metrics.samples import Samples, as_samples, check_labels, row_blocks
-from rs_lightning.metrics.tallies import add_probabilities, add_tallies, empty_tallies, tallied_scores
+from rs_lightning.metrics.scores import class_scores, shot_recalls
+from rs_lightning.metrics.tallies import add_probabilities, add_tallies, empty_tallies
+from rs_lightning.numerics.intervals import rate_interval
 from rs_lightning.vocabulary import MOST_DENSE_CLASSES
-
-_SHOTS = {"many": (101, math.inf), "medium": (20, 100), "few": (0, 19)}  # training examples per class
 
 
 def final_scores(
@@ -34,16 +25,28 @@ def final_scores(
     `predicted` holds the decided classes, if they are not the likeliest. Without `train_counts` the recalls by shots
     are null, and the labels say which of two classes is the rarer.
     """
-    scorer = Scorer(logits.shape[1])
-    samples = as_samples(logits.cpu(), labels.cpu(), scorer.classes, -100)
+    classes = logits.shape[1]
+    samples = as_samples(logits.cpu(), labels.cpu(), classes, -100)
     decided = samples.logits.argmax(1) if predicted is None else predicted.cpu()
-    blocks = [(Samples(*block), own) for *block, own in row_blocks(*samples[:3], decided)]
-    for block, own in blocks:
-        scorer.first_pass(block, own)
-    for block, _ in blocks:
-        scorer.second_pass(block)
-    scores = scorer.scores(train_counts)
-    return with_dense_confusion(scores) if scorer.classes <= MOST_DENSE_CLASSES else scores
+    blocks = row_blocks(samples.logits, samples.labels, samples.counted, decided)
+    batches = [{"given": Samples(rows, own, counted, decided=chosen)} for rows, own, counted, chosen in blocks]
+    scores = score_batches(lambda: batches)["given"].scores(train_counts)
+    return with_dense_confusion(scores) if classes <= MOST_DENSE_CLASSES else scores
+
+
+def score_batches(batches: Callable[[], Iterable[Mapping[str, Samples]]]) -> dict[str, "Scorer"]:
+    """A scorer for each prior. Each call of `batches` gives all the samples under each prior, in any order."""
+    scorers: dict[str, Scorer] = {}
+    for batch in batches():
+        for prior, samples in batch.items():
+            if prior not in scorers:
+                scorers[prior] = Scorer(samples.logits.shape[1], binned=not samples.per_row)
+            scorers[prior].first_pass(samples)
+    if not all(scorer.binned for scorer in scorers.values()):
+        for batch in batches():
+            for prior, samples in batch.items():
+                scorers[prior].second_pass(samples)
+    return scorers
 
 
 class Scorer:
@@ -53,7 +56,7 @@ class Scorer:
     """
 
     def __init__(self, classes: int, *, binned: bool = False) -> None:
-        self.classes = classes
+        self.classes, self.binned = classes, binned
         self.tallies = empty_tallies(classes)
         # Of two classes, each has bins for its own probability, as `per_confidence` has for the likeliest's.
         self.per_probability = [self.tallies["per_confidence"].clone() for _ in range(2)] if classes == 2 else []
@@ -61,10 +64,10 @@ class Scorer:
         self._ranking = Ranking(classes)
         self._histogram = empty_histogram(classes) if binned else None
 
-    def first_pass(self, samples: Samples, predicted: Tensor | None = None) -> None:
-        logits, labels, counted, _ = samples
+    def first_pass(self, samples: Samples) -> None:
+        logits, labels, counted = samples.logits, samples.labels, samples.counted
         check_labels(labels, self.classes)
-        predicted = logits.argmax(1) if predicted is None else predicted
+        predicted = logits.argmax(1) if samples.decided is None else samples.decided
         add_tallies(self.tallies, samples, predicted)
         for index, bins in enumerate(self.per_probability):
             add_probabilities(bins, logits.float().softmax(1)[:, index], labels == index, counted)
@@ -85,13 +88,10 @@ class Scorer:
     def scores(self, train_counts: Sequence[int] | None) -> dict[str, Any]:
         """With the confusion matrix as `confusion_cells`: a true class, a predicted one and a count for each."""
         support, predicted, correct = self.tallies["per_class"].numpy()
-        scores: dict[str, Any] = tallied_scores(self.tallies)
-        scores |= ranking_scores(self.curves, train_counts or support.tolist())
+        scores: dict[str, Any] = class_scores(self.tallies, self.curves, train_counts)
         scores["precision_interval"] = np.column_stack(rate_interval(correct, predicted))
         scores["recall_interval"] = np.column_stack(rate_interval(correct, support))
-        counts = torch.tensor(train_counts or [math.nan] * self.classes)
-        for name, (least, most) in _SHOTS.items():
-            scores[f"{name}_shot_recall"] = scores["recall"][(counts >= least) & (counts <= most)].nanmean()
+        scores |= shot_recalls(scores["recall"], train_counts)
         cells = [[*divmod(cell, self.classes), count] for cell, count in sorted(self._cells.items())]
         return {name: _json_value(value.tolist()) for name, value in scores.items()} | {"confusion_cells": cells}
 

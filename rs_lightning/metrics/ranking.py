@@ -5,15 +5,13 @@ histogram counts them in bounded memory.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-
-from rs_lightning.vocabulary import rarer_class
 
 _SCORES_AT_ONCE = 2**16  # so that a block's intermediate values stay in the cache
 
@@ -38,18 +36,6 @@ class Curve(NamedTuple):
     def roc_auc(self) -> float:
         pairs = float(self.positives.sum()) * self.negatives
         return 1 - ((self.above + self.tied / 2) * self.positives).sum() / pairs if pairs else math.nan
-
-
-def ranking_scores(curves: Iterable[Curve], counts: Sequence[int]) -> dict[str, Tensor]:
-    """`counts` says which of two classes is the rarer."""
-    values = [(curve.average_precision(), curve.roc_auc()) for curve in curves]
-    precision, auc = torch.tensor(values, dtype=torch.float64).T
-    return {
-        "pr_auc": precision[rarer_class(counts)] if len(counts) == 2 else precision.nanmean(),
-        "macro_roc_auc": auc.nanmean(),
-        "average_precision": precision,
-        "roc_auc": auc,
-    }
 
 
 def log_probabilities(logits: Tensor) -> Tensor:
@@ -85,6 +71,14 @@ class Ranking:
     @cached_property
     def _thresholds(self) -> "_Thresholds":
         return _Thresholds(np.frombuffer(self._positives, complex), len(self._negatives))
+
+
+def exact_curves(logits: Tensor, labels: Tensor) -> list[Curve]:
+    """For rows that are all at hand."""
+    ranking = Ranking(logits.shape[1])
+    ranking.add_positives(logits, labels)
+    ranking.add_negatives(logits, labels)
+    return ranking.curves()
 
 
 class _Thresholds:

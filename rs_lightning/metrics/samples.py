@@ -18,6 +18,8 @@ class Samples(NamedTuple):
     labels: Tensor  # a soft label's likeliest class; 0 where the row does not count
     counted: Tensor
     soft: Tensor | None = None
+    decided: Tensor | None = None  # the predicted classes, if they are not the likeliest
+    per_row: bool = True  # False for pixels and the like, which have several labels to an example
 
     def counted_rows(self) -> tuple[Tensor, Tensor]:
         """Their logits and labels. This does wait for the device."""
@@ -31,9 +33,10 @@ def counted_samples(logits: Tensor, target: Tensor, ignore_index: int) -> Tensor
     if target.shape != (logits.shape if soft else logits.shape[:1] + logits.shape[2:]):
         raise InputError(
             f"Labels of type {target.dtype} and shape {tuple(target.shape)} do not fit logits of shape "
-            f"{tuple(logits.shape)}. Give integer class indices without the class dimension, or probabilities with it."
+            f"{tuple(logits.shape)}. Give integer class indices without the class dimension, or probabilities with it. "
+            "The logits' classes go on dim 1: for (N, T, K), make the backbone return logits.movedim(-1, 1)."
         )
-    return target.sum(1) > 0 if soft else target != ignore_index
+    return target.sum(1) > 0 if soft else target.long() != ignore_index  # in 8 bits, -100 would equal 156
 
 
 def as_samples(logits: Tensor, target: Tensor, classes: int, ignore_index: int, mask: Tensor | None = None) -> Samples:
@@ -47,7 +50,8 @@ def as_samples(logits: Tensor, target: Tensor, classes: int, ignore_index: int, 
     counted = (counted if mask is None else counted & mask).reshape(-1)
     soft = target.movedim(1, -1).reshape(-1, classes) if target.is_floating_point() else None
     labels = target.reshape(-1).long() if soft is None else soft.argmax(1)
-    return Samples(logits.detach().movedim(1, -1).reshape(-1, classes), labels * counted, counted, soft)
+    rows = logits.detach().movedim(1, -1).reshape(-1, classes)
+    return Samples(rows, labels * counted, counted, soft, per_row=logits.ndim == 2)
 
 
 def row_blocks(logits: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:

@@ -1,4 +1,4 @@
-"""The scores that follow from sums over samples, which add up over batches and ranks."""
+"""The sums over samples that most scores follow from. They add up over batches and ranks."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _CONFIDENCE_BINS = 15
 _FEWEST_ROWS_IN_A_BIN = 10  # of a plot
 _LARGEST_NLL = 100.0  # a class with no share has probability 0, and one example of it would hide all the others
 # Sums are kept in fixed point: integers survive a cast of the model to half precision, and add in any order.
-_UNIT = 2**24
+UNIT = 2**24
 
 Tallies = Mapping[str, Tensor]
 
@@ -28,7 +28,7 @@ def empty_tallies(classes: int) -> dict[str, Tensor]:
 
 def add_tallies(tallies: Tallies, samples: Samples, predicted: Tensor) -> None:
     """In place, in float32, and without waiting for the device."""
-    logits, labels, counted, soft = samples
+    logits, labels, counted, soft = samples.logits, samples.labels, samples.counted, samples.soft
     ones, log_probabilities = counted.long(), logits.float().log_softmax(1)
     support, predictions, correct = tallies["per_class"]
     support.index_add_(0, labels, ones)
@@ -46,25 +46,6 @@ def add_tallies(tallies: Tallies, samples: Samples, predicted: Tensor) -> None:
     tallies["invalid"].add_((log_confidence.isnan() & counted).sum())
 
 
-def tallied_scores(tallies: Tallies) -> dict[str, Tensor]:
-    """From tallies on the CPU."""
-    support, predicted, correct = tallies["per_class"].double()
-    _, right, confidence = tallies["per_confidence"]
-    recall, f1 = correct / support, 2 * correct / (support + predicted)
-    units = support.sum() * _UNIT * (torch.nan if tallies["invalid"] else 1)
-    return {
-        "accuracy": correct.sum() / support.sum(),
-        "balanced_accuracy": recall[support > 0].mean(),
-        "macro_f1": f1[support > 0].mean(),
-        "nll": tallies["nll"] / units,
-        "calibration_error": (confidence - right * _UNIT).abs().sum() / units,
-        "precision": correct / predicted,
-        "recall": recall,
-        "f1": f1,
-        "support": support.long(),
-    }
-
-
 def add_probabilities(bins: Tensor, probabilities: Tensor, came_true: Tensor, counted: Tensor) -> None:
     """`bins` is like the tally `per_confidence`."""
     places = (probabilities.nan_to_num(0.0) * _CONFIDENCE_BINS).long().clamp_max(_CONFIDENCE_BINS - 1)
@@ -79,8 +60,8 @@ def reliability(bins: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             column = column + joined.pop()
         joined.append(column)
     rows, came_true, probability = torch.stack(joined).T if joined else bins[:, :0]
-    return probability.double() / (rows * _UNIT), came_true, rows
+    return probability.double() / (rows * UNIT), came_true, rows
 
 
 def _fixed_point(values: Tensor) -> Tensor:
-    return (values.float().nan_to_num(0.0) * _UNIT).round().long()
+    return (values.float().nan_to_num(0.0) * UNIT).round().long()

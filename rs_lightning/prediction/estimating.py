@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from rs_lightning.errors import InputError
+from rs_lightning.numerics.class_names import is_missing
 from rs_lightning.prediction.inference import Inference
 from rs_lightning.shift.check import Tally
 from rs_lightning.shift.histograms import tally
-from rs_lightning.shift.outputs import is_missing
 from rs_lightning.shift.verdict import ShiftEstimate
 
 _MOST_VALUES, _LEAST_ROWS = 2_000_000, 10_000
@@ -34,7 +34,6 @@ class Sample:
 
     def add(self, logits: Tensor, features: np.ndarray | None = None, labels: Sequence[Any] | None = None) -> None:
         """Take rows of what `Inference.observe` gave. `labels` are class names, and None, NaN or "" where unknown."""
-        logits = logits.movedim(1, -1).reshape(-1, logits.shape[1])
         if features is not None:
             self.tally = Tally(tally(features) + (self.tally.counts if self.tally else 0))
         if labels is not None:
@@ -62,9 +61,7 @@ def estimate(
 ) -> ShiftEstimate:
     """`labels` stand in for `sample.labels`, so that some can be hidden as None."""
     shift, logits = inference.shift, sample.logits
-    if len(logits) == 0:
-        raise InputError("There are no rows to estimate a mix from.")
     labels = sample.labels if labels is None else labels
     labels = [*labels, *[None] * (len(logits) - len(labels))] if len(labels) else None
-    outputs = inference.rule(shift.trained)(logits)
+    outputs = inference.rule(inference.counted_mix)(logits)
     return shift.estimate(outputs, confidence=confidence, features=sample.tally, labels=labels)

@@ -1,31 +1,51 @@
 """An estimated mix for each site or week, as a table and a plot."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rs_lightning.figures import plot_label, save_figure
+from rs_lightning.display.terminal import printable
+from rs_lightning.prediction.paths import check_output
 from rs_lightning.shift.verdict import REMEDY, ShiftEstimate
-from rs_lightning.terminal import printable
 
 _MOST_CLASSES, _MOST_TICKS, _MOST_EXPLAINED = 6, 40, 5
 _EMPTY = "(empty)"
 
 
-def print_mixes(column: str, estimates: Mapping[str, ShiftEstimate], adapt: str) -> None:
+class GroupEstimates(dict[str, ShiftEstimate]):
+    """An estimate for each value of `column`, under that value as text. Print it, or pass it as a prior."""
+
+    def __init__(self, estimates: Mapping[str, ShiftEstimate], column: str) -> None:
+        super().__init__(estimates)
+        self.column = column
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def table(self, adapt: str = "auto") -> str:
+        """Each group's verdict and mix, and what becomes of those that are not trusted."""
+        return "\n".join(_lines(self.column, self, adapt))
+
+    def plot(self, path: str | PathLike[str]) -> None:
+        """Draw a panel per class into a PNG file. A group that is not trusted has no share to show."""
+        check_output("path", path := Path(path).expanduser(), [".png"], [])
+        _plot(self.column, self, path)
+
+
+def _lines(column: str, estimates: Mapping[str, ShiftEstimate], adapt: str) -> Iterator[str]:
     values, shown = _in_order(estimates), _shown_classes(estimates)
     first = estimates[values[0]]
     table = Table(box=box.SIMPLE_HEAD, padding=0)
-    for header in (printable(column), "rows", "verdict", "class", "training", "estimated", "95% interval"):
-        numeric = header in ("rows", "training", "estimated", "95% interval")
+    interval = f"{100 * first.confidence:g}% interval"
+    for header in (printable(column), "rows", "verdict", "class", "training", "estimated", interval):
+        numeric = header in ("rows", "training", "estimated", interval)
         table.add_column(Text(header), justify="right" if numeric else "left", overflow="fold")
     for value in values:
         found = estimates[value]
@@ -38,21 +58,34 @@ def print_mixes(column: str, estimates: Mapping[str, ShiftEstimate], adapt: str)
             table.add_row(*(start if k == shown[0] else [""] * 3), Text(printable(found.classes[k])), *shares)
     changed = [value for value in values if estimates[value].reasons]
     if changed:
-        print(f"More than the mix has changed in {len(changed):,} of {len(values):,} groups.")
+        yield f"More than the mix has changed in {len(changed):,} of {len(values):,} groups."
     for value in changed[:_MOST_EXPLAINED]:
-        print(printable(f"- {value or _EMPTY}: {estimates[value].reasons[0]}"))
-    Console().print(table)
+        yield printable(f"- {value or _EMPTY}: {estimates[value].reasons[0]}")
+    console = Console(force_jupyter=False)
+    with console.capture() as drawn:
+        console.print(table)
+    yield drawn.get().removesuffix("\n")
     if len(first.classes) > _MOST_CLASSES:
-        print(f"These are the {_MOST_CLASSES} classes that moved most, of {len(first.classes):,}.")
+        yield f"These are the {_MOST_CLASSES} classes that moved most, of {len(first.classes):,}."
     if not all(found.trusted for found in estimates.values()):
         action = "keeps the training mix" if adapt == "auto" else "is adapted all the same"
-        print(f"A group that is not trusted {action}. {REMEDY}")
+        yield f"A group that is not trusted {action}. {REMEDY}"
     if caveat := next(filter(None, (found.caveat for found in estimates.values())), None):
-        print(caveat)
+        yield caveat
 
 
-def plot_mixes(column: str, estimates: Mapping[str, ShiftEstimate], path: Path) -> None:
-    """A panel per class. A group that is not trusted has no share to show."""
+def _plot(column: str, estimates: Mapping[str, ShiftEstimate], path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+    from matplotlib.ticker import PercentFormatter
+
+    from rs_lightning.display.figures import plot_label, save_figure
+
+    def drawable(name: str, otherwise: str) -> str:
+        """The font would draw every Japanese name as the same boxes."""
+        letters, label = get_font(findfont(FontProperties())).get_charmap(), plot_label(printable(name))
+        return label if all(ord(letter) in letters for letter in label) else otherwise
+
     values, shown = _in_order(estimates), _shown_classes(estimates)
     found = [estimates[value] for value in values]
     figure = Figure(figsize=(9, 2 + 1.6 * len(shown)), layout="constrained")
@@ -67,13 +100,15 @@ def plot_mixes(column: str, estimates: Mapping[str, ShiftEstimate], path: Path) 
                 panel.errorbar(at, share[at], reach, fmt="o", markersize=4, color=colour, label=verdict)
         for index, at in enumerate((verdicts == "not trusted").nonzero()[0]):
             panel.axvspan(at - 0.5, at + 0.5, color="0.9", linewidth=0, label=None if index else "not trusted")
-        panel.set(ylabel=f"class {plot_label(found[0].classes[k])}", xlim=(-0.5, len(values) - 0.5))
+        panel.set(ylabel=f"class {drawable(found[0].classes[k], f'number {k + 1}')}", xlim=(-0.5, len(values) - 0.5))
         panel.set_ylim(0, min(1.02, 1.1 * panel.get_ylim()[1]))
         panel.yaxis.set_major_formatter(PercentFormatter(1))
     ticks = range(0, len(values), -(-len(values) // _MOST_TICKS))
-    panels[-1].set_xticks(ticks, [plot_label(values[tick] or _EMPTY) for tick in ticks], rotation=45, ha="right")
-    panels[-1].set_xlabel(plot_label(column))
-    figure.suptitle("Estimated share of each class, with 95% intervals")
+    panels[-1].set_xticks(
+        ticks, [drawable(values[tick] or _EMPTY, f"group {tick + 1}") for tick in ticks], rotation=45, ha="right"
+    )
+    panels[-1].set_xlabel(drawable(column, "group"))
+    figure.suptitle(f"Estimated share of each class, with {100 * found[0].confidence:g}% intervals")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     save_figure(figure, path)
 

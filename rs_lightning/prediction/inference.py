@@ -2,49 +2,77 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rs_lightning.backbones.calling import backbone_logits
+from rs_lightning.data.group_means import with_means
 from rs_lightning.errors import InputError
-from rs_lightning.heads.foreign import as_head
-from rs_lightning.mix import add_per_class
+from rs_lightning.heads import Head
+from rs_lightning.heads.foreign import is_built_in
+from rs_lightning.numerics.mix import Adjustment, as_shares
+from rs_lightning.numerics.tensors import evaluation_batch_size, exact_kernels, usable_device
+from rs_lightning.prediction.changed_columns import Usual
 from rs_lightning.prediction.last_features import recorded_features
-from rs_lightning.prediction.priors import given_shares
 from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.shift.columns import Features
-from rs_lightning.shift.estimates import widen
 from rs_lightning.shift.label_shift import LabelShift
-from rs_lightning.shift.verdict import ShiftEstimate, check_adapt
-from rs_lightning.tensors import evaluation_batch_size, exact_kernels
-from rs_lightning.training.batch_forms import backbone_logits
-from rs_lightning.vocabulary import check_prior_name
+from rs_lightning.shift.verdict import ShiftEstimate
 
 _SMALLEST_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Rule:
+    """From the backbone's logits to logits under a mix: the head under `prior`, then an estimate's `correction`."""
+
+    head: Head
+    prior: Any
+    correction: Adjustment | None = None
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        logits = self.head.under_prior(logits, self.prior)
+        return logits if self.correction is None else self.correction(logits)
+
+    def folded(self) -> Adjustment:
+        """The rule without its head. Ours only add a bias, and a user's own may have a temperature too."""
+        slope, bias = 1.0, self.head.bias_for(self.prior)
+        if not is_built_in(self.head):
+            slope = float((self.head.under_prior(torch.ones_like(bias)[None], self.prior) - bias).nanmean())
+        whole = Adjustment(slope, bias)
+        return whole if self.correction is None else whole.then(self.correction)
 
 
 class Inference:
     """The backbone runs on `device`. The head's work is small, and stays on the CPU."""
 
     def __init__(self, model: SavedModel, device: str | torch.device = "cpu") -> None:
-        try:
-            self.device = torch.empty(0, device=device).device
-        except (RuntimeError, AssertionError) as error:
-            raise InputError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}. Try cpu.") from error
+        self.device = usable_device(device)
         self.model = model
         model.backbone.to(self.device)
-        model.head.requires_grad_(False)
-        self.head = as_head(model.head)
+        model.head.cpu().requires_grad_(False)
+        self.head, self.usual = model.typed_head, Usual.of(model)
         self.dtype = next((weight.dtype for weight in model.backbone.parameters()), torch.float32)
         shape = model.input_shape
         self.batch_size = evaluation_batch_size(math.prod(shape), _SMALLEST_BATCH) if shape else _SMALLEST_BATCH
 
     @torch.no_grad()
-    def logits(self, raw: Any) -> Tensor:
-        return self._apply(self._forward, raw)
+    def logits(self, raw: Any, means: Tensor | None = None) -> Tensor:
+        """`means` are those of each row's group, for a table's model that takes them."""
+        if means is None:
+            return self._apply(self._forward, raw)
+        waiting = means
+
+        def network(batch: Tensor) -> Tensor:  # a table's batches come in order
+            nonlocal waiting
+            own, waiting = waiting.tensor_split([len(batch)])
+            return self._forward(with_means(batch, self._move(own)))
+
+        return self._apply(network, raw)
 
     @torch.no_grad()
     def observe(self, raw: Any) -> tuple[Tensor, np.ndarray | None]:
@@ -59,27 +87,20 @@ class Inference:
         classes = len(self.model.classes)
         return both[:, :classes], check.bins(Features(both[:, classes:]))
 
-    def rule(self, prior: Any, adapt: str = "auto") -> Callable[[Tensor], Tensor]:
-        """From the backbone's logits to logits under `prior`. Only an estimated mix comes with calibration."""
-        check_adapt(adapt)
-        model = self.model
-        if isinstance(prior, ShiftEstimate):
-            if prior.classes != model.classes:
-                raise InputError("This estimate is for a model with other classes. Estimate again with this one.")
-            as_trained = self.rule(self.shift.trained)
-            prior = prior.under(adapt)
-            if prior.unchanged:
-                return as_trained if prior.trusted else self.rule("trained")
-            # The correction is a slope and an offset per class. In this form it also suits ONNX and dense outputs.
-            slope, offset = self.shift.correction(prior)
-            trained = torch.from_numpy(self.shift.trained)
-            offset = widen(offset - slope * trained[trained > 0].log(), trained > 0, -math.inf)
-            return lambda logits: add_per_class(as_trained(logits) * slope, offset)
-        if isinstance(prior, str):
-            check_prior_name(prior)
-        else:
-            prior = given_shares(prior, model.classes)
-        return partial(self.head.under_prior, prior=prior)
+    def rule(self, prior: Any) -> Rule:
+        """For a prior as `settled` gives it. Only an estimated mix comes with calibration."""
+        if not isinstance(prior, ShiftEstimate):
+            return Rule(self.head, prior)
+        if prior.classes != self.model.classes:
+            raise InputError("This estimate is for a model with other classes. Estimate again with this one.")
+        if prior.unchanged:
+            return Rule(self.head, self.counted_mix if prior.trusted else "trained")
+        return Rule(self.head, self.counted_mix, self.shift.logit_correction(prior))
+
+    @property
+    def counted_mix(self) -> Tensor:
+        """The training labels' shares, which the calibration assumes. A head may have learned another mix."""
+        return as_shares(self.shift.trained, self.model.classes)
 
     @property
     def shift(self) -> LabelShift:

@@ -1,7 +1,6 @@
 """Scoring the new rows whose answers are known."""
 
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,39 +9,21 @@ from torch import Tensor
 
 from rs_lightning.data.labels import known_labels
 from rs_lightning.errors import InputError
+from rs_lightning.numerics.class_names import UNKNOWN, UNLABELLED
 from rs_lightning.prediction.estimating import Sample, estimate
 from rs_lightning.prediction.inference import Inference
 from rs_lightning.prediction.saved_model import SavedModel
+from rs_lightning.prediction.streaming import Computed, Stream
 
-EMPTY, NO_CLASS = -1, -2
 FOLDS = 5
-
-
-def read_labels(labels: Any, classes: Sequence[str]) -> np.ndarray:
-    """Each label's index among the classes, or EMPTY, or NO_CLASS."""
-    values = _flat(labels)
-    codes = known_labels(values, classes)
-    if (strange := codes == NO_CLASS).any():
-        warnings.warn(
-            f"Not scoring the rows whose label is no class of this model, such as {values[strange][0]!r}. "
-            f"Its classes are like {list(classes[:5])}.",
-            stacklevel=3,
-        )
-    return codes
-
-
-def label_names(labels: Any, classes: Sequence[str]) -> np.ndarray:
-    """As a `Sample` takes them. One that is no class stays as it is, since that is a sign of drift."""
-    values = _flat(labels)
-    codes = known_labels(values, classes)
-    return np.where(codes == NO_CLASS, values, np.array([*classes, None], dtype=object)[codes])
+_RANKING = ("average_precision", "roc_auc")
 
 
 def scores(model: SavedModel, logits: Tensor, labels: np.ndarray, predicted: Tensor | None = None) -> dict[str, Any]:
     """One prior's part of result.json, for the rows with a label."""
     from rs_lightning.metrics import final_scores
 
-    if logits.ndim != 2 or len(labels) != len(logits):
+    if logits.ndim != 2:
         raise InputError(f"There are {logits[:, 0].numel():,} predictions and {len(labels):,} labels. Give one each.")
     if not (labels >= 0).any():
         raise InputError(f"No row is labelled with a class of this model. They are like {model.classes[:5]}.")
@@ -50,7 +31,55 @@ def scores(model: SavedModel, logits: Tensor, labels: np.ndarray, predicted: Ten
     return final_scores(logits, targets, model.train_counts, predicted=predicted)
 
 
-def cross_fitted(inference: Inference, sample: Sample, adapt: str) -> Tensor:
+def warn_of_strangers(stream: Stream) -> None:
+    if stream.stranger is not None:
+        warnings.warn(
+            f"Not scoring the rows whose label is no class of this model, such as {stream.stranger!r}. "
+            f"Its classes are like {stream.inference.model.classes[:5]}.",
+            stacklevel=3,
+        )
+
+
+class Answers:
+    """A stream's labelled rows, which wait in memory until all are decided."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._parts: list[tuple[Tensor, ...]] = []
+        self.unlabelled = self.unknown = 0
+
+    def add(self, chunk: Computed, adapted: Tensor, predicted: Tensor) -> None:
+        if (labels := chunk.labels) is not None:
+            groups = np.zeros_like(labels) if chunk.groups is None else chunk.groups
+            parts = (chunk.logits, adapted, predicted, torch.tensor(labels), torch.tensor(groups))
+            self._parts.append(tuple(part[torch.from_numpy(labels >= 0)] for part in parts))
+            self.unlabelled += int((labels == UNLABELLED).sum())
+            self.unknown += int((labels == UNKNOWN).sum())
+
+    def scores(self) -> dict[str, dict[str, Any]]:
+        """Under "trained", and under "uniform" or, if more was asked than one of those, as "decided"."""
+        if not any(len(part[0]) for part in self._parts):
+            return {}
+        logits, adapted, predicted, labels, groups = map(torch.cat, zip(*self._parts, strict=True))
+        inference, request, samples = self._stream.inference, self._stream.request, self._stream.samples
+        model, goal = inference.model, request.goal
+        plain = isinstance(request.prior, str) and not (request.estimating or goal.kind or goal.costs)
+        named = ["trained", "uniform"] if plain and model.shift else ["trained"]
+        found = {prior: scores(model, inference.rule(prior)(logits), labels.numpy()) for prior in named}
+        if plain:
+            return found
+        if not request.estimating:
+            return found | {"decided": scores(model, adapted, labels.numpy(), predicted)}
+        for group, sample in enumerate(samples.values()):
+            if sample.labels:
+                adapted[groups == group] = _cross_fitted(inference, sample, request.adapt)
+        predicted = goal.choose(adapted, predicted == goal.column if goal.kind else None)
+        # Each fold has its own offsets, so the rows' probabilities give no one ranking.
+        decided = scores(model, adapted, labels.numpy(), predicted) | {"pr_auc": None, "macro_roc_auc": None}
+        return found | {"decided": {name: value for name, value in decided.items() if name not in _RANKING}}
+
+
+def _cross_fitted(inference: Inference, sample: Sample, adapt: str) -> Tensor:
     """The logits of the rows labelled with a class, each adapted by an estimate that has not seen its label."""
     labels = np.array(sample.labels, dtype=object)
     logits = sample.logits[: len(labels)]
@@ -61,13 +90,5 @@ def cross_fitted(inference: Inference, sample: Sample, adapt: str) -> Tensor:
     for fold in np.unique(folds):
         rows = folds == fold
         blind = estimate(inference, sample, labels=np.where(rows, np.array(None), labels).tolist())
-        adapted[rows] = inference.rule(blind, adapt)(logits[rows])
+        adapted[rows] = inference.rule(blind.under(adapt))(logits[rows])
     return adapted[torch.from_numpy(codes >= 0)]
-
-
-def _flat(labels: Any) -> np.ndarray:
-    values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels, dtype=object)
-    values = values[:, 0] if values.shape[1:] == (1,) else values
-    if values.ndim != 1:
-        raise InputError(f"labels takes one class per row, with None or NaN where unknown, not shape {values.shape}.")
-    return values

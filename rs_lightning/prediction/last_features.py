@@ -1,6 +1,7 @@
 """A backbone's features, which stand in for a table's columns when an estimate is checked."""
 
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -19,10 +20,13 @@ def _last_layer(backbone: nn.Module) -> nn.Module | None:
 
 @contextmanager
 def recorded_features(backbone: nn.Module) -> Iterator[list[Tensor]]:
-    """A list that holds the last layer's latest input, or an even spread of its columns, on the CPU."""
+    """A list that holds the last layer's latest input in this thread, or an even spread of its columns, on the CPU."""
     seen: list[Tensor] = []
+    thread = threading.get_ident()
 
     def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if threading.get_ident() != thread:  # a hook sees every thread's calls
+            return
         if inputs[0].ndim == 3:  # a row for each token, so their number would vary
             return
         features = inputs[0].reshape(len(inputs[0]), -1)

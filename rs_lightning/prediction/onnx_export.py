@@ -3,7 +3,7 @@
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,25 +12,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rs_lightning.errors import InputError
-from rs_lightning.extras import require
-from rs_lightning.files import replacing
-from rs_lightning.mix import add_per_class
-from rs_lightning.prediction.deciding import Computed, Policy
+from rs_lightning.backbones.calling import backbone_logits
+from rs_lightning.errors import InputError, require
 from rs_lightning.prediction.inference import Inference
 from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.shift.held_out import log_odds
-from rs_lightning.training.batch_forms import backbone_logits
+from rs_lightning.shift.policy import Policy
+from rs_lightning.stored.files import replacing
 
 _FORMAT = 1
 _TOLERANCE = 2e-3
 
 
 class _Graph(nn.Module):
-    def __init__(self, model: SavedModel, policy: Policy) -> None:
+    def __init__(self, inference: Inference, policy: Policy) -> None:
         super().__init__()
-        self.backbone, self.encoder, self.decider = model.backbone, model.encoder, policy.decider
-        self.adapted, self.as_trained = (_plain(rule, model) for rule in (policy.rules[0], policy.as_trained))
+        self.backbone, self.encoder, self.decider = inference.model.backbone, inference.model.encoder, policy.decider
+        self.adapted, self.as_trained = (inference.rule(prior).folded() for prior in (policy.priors[0], "trained"))
         self.decides = bool(self.decider.goal.kind or self.decider.goal.costs)
 
     def logits(self, inputs: Tensor) -> Tensor:
@@ -45,18 +43,11 @@ class _Graph(nn.Module):
         return adapted.softmax(1), goal.choose(adapted, passes)
 
 
-def _plain(rule: Callable[[Tensor], Tensor], model: SavedModel) -> Callable[[Tensor], Tensor]:
-    """Our heads and calibration only scale and shift the logits, so two probes give a rule in full."""
-    offset, at_one = rule(torch.arange(2.0)[:, None].expand(2, len(model.classes)))
-    slope = float((at_one - offset).nanmean())
-    return lambda logits: add_per_class(slope * logits, offset)
-
-
 def export_onnx(inference: Inference, path: Path, policy: Policy) -> None:
     """The file appears only if onnxruntime agrees with PyTorch on inputs that the export did not see."""
     onnx, runtime, _ = (require(module, "onnx") for module in ("onnx", "onnxruntime", "onnxscript"))
     model = inference.model
-    graph = _Graph(model, policy).cpu().eval()
+    graph = _Graph(inference, policy).cpu().eval()
     try:
         with _quiet():
             program: Any = torch.onnx.export(
@@ -77,7 +68,7 @@ def export_onnx(inference: Inference, path: Path, policy: Policy) -> None:
         session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
         for inputs in (_examples(model, 1), _examples(model, 5)):
             with torch.no_grad():
-                adapted, predicted = policy(Computed(graph.logits(inputs)))
+                adapted, predicted = policy(graph.logits(inputs))
             probabilities, *decided = session.run(None, {"inputs": inputs.numpy()})
             difference = np.abs(probabilities - adapted.softmax(1).numpy()).max()
             if not difference < _TOLERANCE:

@@ -12,19 +12,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from rs_lightning.display.terminal import printable
 from rs_lightning.errors import InputError
 from rs_lightning.report import naming
 from rs_lightning.report.naming import belongs_to_head, describe, head_label, is_number, is_unset, show
+from rs_lightning.report.styles import TEXT_STYLE, head_styles
 from rs_lightning.report.summary import COLUMNS
-from rs_lightning.terminal import printable
 
 MAX_PANELS = 12
 MAX_LINES = 24
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_FIXED_COLOURS = {"softmax": "#555555", "empirical": "#E69F00"}
-_COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
-_MARKERS = "os^Dv<>P"
-_DASHES = ("-", "--", ":", "-.")
 _PANEL_SIZE = (3.3, 2.6)  # inches
 
 Record = dict[str, Any]
@@ -54,41 +50,19 @@ def draw_curves(table: pd.DataFrame, over: str, *, metric: str = "balanced_accur
         panels["\n".join(describe({key: record[key]}) for key in panel_keys)][head_label(line)].append(record)
     values = {record[over] for record in records} - ({None} if belongs_to_head(over) else set())
     ticks = sorted(values, key=lambda value: naming.order([value]))
-    styles = _styles(dict(list(lines.items())[:MAX_LINES]))
+    styles = dict(list(head_styles(lines.values()).items())[:MAX_LINES])
 
     title = f"{naming.METRICS[metric]} over {printable(over)}, {prior} prior"
     for noun, total, most in (("panels", len(panels), MAX_PANELS), ("lines", len(lines), MAX_LINES)):
         if total > most:
             title += f"; the first {most} of {total} {noun}"
-    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
+    with matplotlib.rc_context(TEXT_STYLE):
         figure, axes = _canvas(min(len(panels), MAX_PANELS), len(panel_keys), title, styles)
         for ax, (name, panel) in zip(axes, panels.items(), strict=False):
             _draw_panel(ax, panel, styles, over, ticks, naming.scale(metric))
             ax.set_title(name, fontsize=9, y=1)
-        _share_scale(axes)
+        _share_scale(axes, naming.METRICS[metric])
     return figure
-
-
-def _styles(lines: dict[str, Record]) -> dict[str, Record]:
-    """A colour for each head and its options; marker and dashes tell its values of C apart."""
-    colours: dict[str, str] = {}
-    members: dict[str, int] = defaultdict(int)
-    styles = {}
-    for label, line in lines.items():
-        family = head_label({key: value for key, value in line.items() if key != "C"})
-        if family not in _FIXED_COLOURS:
-            colours.setdefault(family, _COLOURS[len(colours) % len(_COLOURS)])
-        colour = (colours | _FIXED_COLOURS)[family]
-        index = members[colour]
-        members[colour] += 1
-        styles[label] = {
-            "color": colour,
-            "marker": _MARKERS[index % len(_MARKERS)],
-            "linestyle": _DASHES[index % len(_DASHES)],
-            "markersize": 4,
-            "linewidth": 1.3,
-        }
-    return styles
 
 
 def _canvas(panels: int, title_lines: int, title: str, styles: dict[str, Record]) -> tuple[Figure, list[Axes]]:
@@ -96,7 +70,7 @@ def _canvas(panels: int, title_lines: int, title: str, styles: dict[str, Record]
     columns = 2 if panels == 4 else min(panels, 3)
     rows = math.ceil(panels / columns)
     heading = 0.16 * title_lines + 0.1
-    left, top, bottom, between = 0.6, 0.4 + heading, 0.55, 0.55 + heading
+    left, top, bottom, between = 0.7, 0.4 + heading, 0.8, 0.75 + heading
     legend = 0.8 + 0.07 * max(map(len, styles))
     plots = left + columns * _PANEL_SIZE[0]
     panel_height = max(_PANEL_SIZE[1] - 0.5, 0.2 * len(styles) / rows)
@@ -141,12 +115,11 @@ def _draw_panel(
     slant: Record = {"rotation": 20, "ha": "right", "fontsize": 8} if sum(map(len, names)) > 36 else {}
     ax.set_xticks(shown, names, parse_math=False, **slant)
     ax.set_xlim(-0.35, len(ticks) - 0.65)
-    if not slant:
-        ax.set_xlabel(printable(over))
+    ax.set_xlabel(printable(over))
     ax.spines[["top", "right", "left"]].set_visible(False)
 
 
-def _share_scale(axes: list[Axes]) -> None:
+def _share_scale(axes: list[Axes], label: str) -> None:
     """One scale for all panels, with ticks in the first column alone: ticks are most of matplotlib's work."""
     spans = [ax.get_ylim() for ax in axes if np.isfinite(ax.dataLim.intervaly).all()] or [(0, 1)]
     low, high = np.min(spans), np.max(spans)
@@ -157,5 +130,6 @@ def _share_scale(axes: list[Axes]) -> None:
         if ax.get_position().x0 == axes[0].get_position().x0:
             ax.set_yticks(ticks, [f"{round(tick, 9):zg}" for tick in ticks])
             ax.tick_params(axis="y", length=0)
+            ax.set_ylabel(label)
         else:
             ax.yaxis.set_visible(False)

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rs_lightning.terminal import printable
+from rs_lightning.display.terminal import printable
 
 PRIORS = ("uniform", "trained")
 METRICS = {
     "balanced_accuracy": "Balanced accuracy (%)",
     "accuracy": "Accuracy (%)",
     "macro_f1": "Macro F1 (%)",
+    "mean_iou": "Mean IoU (%)",
     "pr_auc": "PR-AUC (%)",
     "macro_roc_auc": "Macro ROC-AUC (%)",
     "many_shot_recall": "Many-shot recall (%)",
@@ -22,6 +23,7 @@ METRICS = {
 CLASS_METRICS = {
     "recall": "Recall",
     "precision": "Precision",
+    "iou": "IoU",
     "average_precision": "Average precision",
     "roc_auc": "ROC-AUC",
 }

@@ -1,15 +1,16 @@
 """Each class's scores, averaged over seeds and ordered from the commonest class to the rarest."""
 
-from dataclasses import dataclass
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from rs_lightning.intervals import rate_interval
+from rs_lightning.display.terminal import printable
+from rs_lightning.numerics.intervals import rate_interval
 from rs_lightning.report.naming import describe, head_label
 from rs_lightning.report.replicates import interval, over_replicates, pooled_counts
 from rs_lightning.report.sweep import Setting, Sweep
-from rs_lightning.terminal import printable
+from rs_lightning.report.table import Cell, Column, Table
 
 MAX_CLASSES = 30  # beyond this, classes are summed up in bands, and listed behind a click
 BANDS = 10
@@ -17,37 +18,20 @@ MAX_CELLS = 30_000  # in the lists of recall, for one prior: it keeps the page t
 _COUNTED_OVER = {"recall": "support", "precision": "predicted"}
 
 
-class Cell(NamedTuple):
-    """In percent, and NaN where undefined."""
+class ClassBlock(NamedTuple):
+    """Settings that differ in the head alone, with a column each."""
 
-    mean: float
-    half: float  # of the interval over seeds and folds
-    low: float  # bounds that hold that interval and the one for the number of rows
-    high: float
-
-
-@dataclass
-class ClassRow:
-    name: str
-    train_count: str
-    cells: list[Cell]  # one for each head
-
-
-@dataclass
-class ClassTable:
     title: str
-    heads: list[str]
-    class_count: int
-    bands: list[ClassRow]  # empty for few classes
-    classes: list[ClassRow]  # all of them, or the rarest
+    bands: Table | None  # for many classes
+    classes: Table  # all of them, or the rarest
 
 
-def class_tables(sweep: Sweep, prior: str, metric: str) -> list[ClassTable]:
-    """A table for each block of settings that differ in the head alone. There is none if no run has the metric."""
+def class_tables(sweep: Sweep, prior: str, metric: str) -> list[ClassBlock]:
+    """Empty if no run has the metric."""
     if all(np.isnan(run.per_class[prior, metric]).all() for run in sweep.runs):
         return []
     listed = max(MAX_CLASSES, MAX_CELLS // len(sweep.settings) if metric == "recall" else 0)
-    return [_table(sweep, block, prior, metric, listed) for block in sweep.blocks()]
+    return [_block(sweep, block, prior, metric, listed) for block in sweep.blocks()]
 
 
 def classes_by_size(settings: list[Setting]) -> tuple[list[str], np.ndarray]:
@@ -59,22 +43,31 @@ def classes_by_size(settings: list[Setting]) -> tuple[list[str], np.ndarray]:
     return [names[index] for index in order], counts[order]
 
 
-def _table(sweep: Sweep, block: list[Setting], prior: str, metric: str, listed: int) -> ClassTable:
+def _block(sweep: Sweep, block: list[Setting], prior: str, metric: str, listed: int) -> ClassBlock:
     names, counts = classes_by_size(block)
-    columns = [_class_cells(setting, prior, metric, names[-listed:]) for setting in block]
-    classes = [
-        ClassRow(printable(name), f"{count:,.0f}", list(cells))
-        for name, count, *cells in zip(names[-listed:], counts[-listed:], *columns, strict=True)
+    heads = [head_label(setting.named(sweep.head_keys)) for setting in block]
+    numbers = [Column(name, "number") for name in ("training samples", *heads)]
+    scores = [_class_cells(setting, prior, metric, names[-listed:]) for setting in block]
+    rows = [
+        [Cell(printable(name)), Cell(f"{count:,.0f}"), *cells]
+        for name, count, *cells in zip(names[-listed:], counts[-listed:], *scores, strict=True)
     ]
-    bands = []
+    extent = "All" if len(rows) == len(names) else f"The rarest {len(rows)} of"
+    classes = Table(f"{extent} {len(names)} classes", [Column("class"), *numbers], {"": rows})
+    bands = None
     if len(names) > MAX_CLASSES:
         members = np.array_split(np.arange(len(names)), BANDS)
-        columns = [_band_cells(setting, prior, metric, names, members) for setting in block]
-        for ranks, *cells in zip(members, *columns, strict=True):
-            sizes = f"{counts[ranks[0]]:,.0f} to {counts[ranks[-1]]:,.0f}"
-            bands.append(ClassRow(f"ranks {ranks[0] + 1:,} to {ranks[-1] + 1:,}", sizes, list(cells)))
-    heads = [head_label(setting.named(sweep.head_keys)) for setting in block]
-    return ClassTable(describe(block[0].named(sweep.shared_keys)), heads, len(names), bands, classes)
+        scores = [_band_cells(setting, prior, metric, names, members) for setting in block]
+        rows = [
+            [
+                Cell(f"ranks {ranks[0] + 1:,} to {ranks[-1] + 1:,}"),
+                Cell(f"{counts[ranks[0]]:,.0f} to {counts[ranks[-1]]:,.0f}"),
+                *cells,
+            ]
+            for ranks, *cells in zip(members, *scores, strict=True)
+        ]
+        bands = Table("", [Column("classes by size"), *numbers], {"": rows})
+    return ClassBlock(describe(block[0].named(sweep.shared_keys)), bands, classes)
 
 
 def _class_cells(setting: Setting, prior: str, metric: str, names: list[str]) -> list[Cell]:
@@ -105,7 +98,19 @@ def _rows(setting: Setting, prior: str, metric: str, names: list[str]) -> np.nda
 
 
 def _cells(mean: np.ndarray, half: np.ndarray, rows: np.ndarray) -> list[Cell]:
+    """`half` is of the interval over seeds and folds. The bounds hold that one and the one for the number of rows."""
     low, high = rate_interval(mean * rows, rows)
     spread = np.nan_to_num(half)
     low, high = np.minimum(low, mean - spread).clip(0, 1), np.maximum(high, mean + spread).clip(0, 1)
-    return [Cell(*values) for values in (np.column_stack([mean, half, low, high]) * 100).tolist()]
+    return [_cell(*values) for values in (np.column_stack([mean, half, low, high]) * 100).tolist()]
+
+
+def _cell(mean: float, half: float, low: float, high: float) -> Cell:
+    if math.isnan(mean):
+        return Cell("\N{EN DASH}")
+    aside = ""
+    if not math.isnan(low):
+        aside = f"({low:.1f}\N{EN DASH}{high:.1f})"
+    elif not math.isnan(half):
+        aside = f"± {half:.1f}"
+    return Cell(f"{mean:.1f}", aside, shade=round(mean))

@@ -6,18 +6,18 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from rs_lightning.files import spreadsheet_text
-from rs_lightning.intervals import rate_interval
-from rs_lightning.report.listing import Listing
+from rs_lightning.numerics.intervals import rate_interval
 from rs_lightning.report.naming import count, describe
 from rs_lightning.report.per_class import classes_by_size
 from rs_lightning.report.replicates import pooled_counts, repeats
 from rs_lightning.report.results import Run
 from rs_lightning.report.sweep import Setting, Sweep
+from rs_lightning.report.table import Column, Table, cells
+from rs_lightning.stored.files import spreadsheet_text
 from rs_lightning.vocabulary import rarer_class
 
 
-def pool_folds(sweep: Sweep) -> Listing | None:
+def pool_folds(sweep: Sweep) -> Table | None:
     blocks = defaultdict(list)
     for setting in sweep.settings:
         if setting.folds is None:
@@ -37,12 +37,12 @@ def pool_folds(sweep: Sweep) -> Listing | None:
                 balanced = _percent((correct[known] / tested[known]).mean())
                 pr_auc = _percent(pooled_pr_auc(setting)) if prior == "trained" else ""
                 rates = [_rate(correct[rarest], rows[rarest]) for rows in (tested, predicted)]
-                blocks[title].append([prior, balanced, pr_auc, *rates])
+                blocks[title].append(cells([prior, balanced, pr_auc, *rates]))
     note = "Each seed's folds are pooled, and the seeds averaged. The 95% intervals are for the number of rows."
-    if any(row[2] == "-" for rows in blocks.values() for row in rows):
+    if any(row[2].text == "-" for rows in blocks.values() for row in rows):
         note += " PR-AUC needs each fold's predictions/test.csv, with a column for every class."
-    header = ["prior", "balanced accuracy", "PR-AUC", "rarest's recall", "rarest's precision"]
-    return Listing("Test predictions pooled over folds (%)", header, dict(blocks), note) if blocks else None
+    columns = list(map(Column, ("prior", "balanced accuracy", "PR-AUC", "rarest's recall", "rarest's precision")))
+    return Table("Test predictions pooled over folds (%)", columns, dict(blocks), note) if blocks else None
 
 
 def pooled_pr_auc(setting: Setting) -> float:

@@ -1,11 +1,11 @@
 """The report in a terminal."""
 
+import rich.table
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from rs_lightning.report.listing import Listing
-from rs_lightning.report.scoreboard import Board, Difference, Report
+from rs_lightning.report.scoreboard import Report
+from rs_lightning.report.table import Cell, Table
 
 _STYLES = {"better": "green", "worse": "red"}
 _BRIEF = {"within noise": "noise", "too few pairs": "?"}
@@ -18,19 +18,18 @@ def print_report(report: Report) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(report.overview())
     for listing in report.listings:
-        _print_listing(console, listing)
+        _print_table(console, listing, most_rows=_MOST_ROWS)
     sweep = report.sweep
     # With no heads to compare, the boards would only repeat the ranking's test scores, in a table each.
     searched = report.ranking is not None and len(sweep.blocks()) == len(sweep.settings)
     boards = [] if searched else [report.board(report.metric, prior) for prior in sweep.priors]
     for board in boards:
-        console.print(f"\n{board.title}", style="bold")
-        _print_board(console, board)
-        for tally in board.tallies():
-            console.print(tally)
+        _print_table(console, board, aligned=True)
+    if flatness := report.flatness():
+        console.print(flatness)
     notes = report.notes()
     if console.width < _WIDE:
-        verdicts = {d.verdict for board in boards for row in board.rows for d in row.differences}
+        verdicts = {cell.verdict for board in boards for row in board.rows for cell in row}
         notes += [f'"{brief}" means {verdict}.' for verdict, brief in _BRIEF.items() if verdict in verdicts]
     console.print("\n" + " ".join(notes), style="dim")
     if report.sweep.problems:
@@ -39,49 +38,35 @@ def print_report(report: Report) -> None:
             console.print(f"  {problem}", soft_wrap=True)
 
 
-def _print_listing(console: Console, listing: Listing) -> None:
-    console.print(f"\n{listing.title}", style="bold")
-    for title, rows in listing.blocks.items():
-        table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="underline")
-        for name in listing.header:
-            table.add_column(name, overflow="fold", no_wrap=name != "setting" and console.width >= _NARROW)
-        for row in rows[:_MOST_ROWS]:
-            table.add_row(*map(Text, row))
-        if title:
-            console.print(title, style="cyan")
-        console.print(table)
-        if len(rows) > _MOST_ROWS:
-            console.print(f"{len(rows) - _MOST_ROWS:,} more are in report.html.")
-        console.print()
-    console.print(listing.note, style="dim")
-
-
-def _print_board(console: Console, board: Board) -> None:
-    """A table per block, since a column for every swept key would not fit. All get the same column widths."""
+def _print_table(console: Console, table: Table, *, aligned: bool = False, most_rows: int | None = None) -> None:
+    """Each block stands apart, since a column for every swept key would not fit. `aligned` evens their widths."""
+    console.print(f"\n{table.title}", style="bold")
     wide = console.width >= _WIDE
-    header = [Text(name) for name in (*board.head_columns, "n", "mean", *(f"vs {b}" for b in board.baselines))]
-    blocks = {
-        title: [
-            [*map(Text, (*row.head, str(row.n), row.score)), *(_cell(d, wide) for d in row.differences)] for row in rows
-        ]
-        for title, rows in board.blocks.items()
-    }
-    lines = [header, *(line for rows in blocks.values() for line in rows)]
-    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
-    gap = 2 if sum(widths) + 2 * len(widths) <= console.width else 1
-    fits = sum(widths) + len(widths) <= console.width  # otherwise rich wraps the widest cells at their spaces
+    blocks = {title: [[_text(cell, wide) for cell in row] for row in rows] for title, rows in table.blocks.items()}
+    header = [Text(column.name) for column in table.columns]
+    lines = [header, *(row for rows in blocks.values() for row in rows)]
+    widths = [max(text.cell_len for text in column) for column in zip(*lines, strict=True)]
+    gap = 1 if aligned and sum(widths) + 2 * len(widths) > console.width else 2
+    fixed = aligned and sum(widths) + len(widths) <= console.width  # otherwise rich wraps the widest cells
     for title, rows in blocks.items():
-        table = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="underline")
-        for name, width in zip(header, widths, strict=True):
-            table.add_column(name, width=width if fits else None, overflow="fold")
-        for row in rows:
-            table.add_row(*row)
+        block = rich.table.Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="underline")
+        for column, name, width in zip(table.columns, header, widths, strict=True):
+            wraps = aligned or column.wraps or console.width < _NARROW
+            block.add_column(name, width=width if fixed else None, overflow="fold", no_wrap=not wraps)
+        for row in rows[:most_rows]:
+            block.add_row(*row)
         if title:
             console.print(title, style="cyan")
-        console.print(table)
+        console.print(block)
+        if hidden := len(rows) - block.row_count:
+            console.print(f"{hidden:,} more are in report.html.")
         console.print()
+    for finding in table.findings:
+        console.print(finding)
+    if table.note:
+        console.print(table.note, style="dim")
 
 
-def _cell(difference: Difference, wide: bool) -> Text:
-    verdict = difference.verdict if wide else _BRIEF.get(difference.verdict, difference.verdict)
-    return Text(f"{difference.text} {verdict}".strip(), style=_STYLES.get(difference.verdict, ""))
+def _text(cell: Cell, wide: bool) -> Text:
+    verdict = cell.verdict if wide else _BRIEF.get(cell.verdict, cell.verdict)
+    return Text(" ".join(filter(None, (cell.text, cell.aside, verdict))), style=_STYLES.get(cell.verdict, ""))

@@ -5,25 +5,21 @@ from collections import defaultdict
 
 import numpy as np
 
-from rs_lightning.report.listing import Listing
+from rs_lightning.config.identity import changes_rows
+from rs_lightning.display.terminal import printable
 from rs_lightning.report.naming import METRICS, describe, plus_minus
 from rs_lightning.report.replicates import over_replicates
 from rs_lightning.report.sweep import Setting, Sweep
-from rs_lightning.terminal import printable
+from rs_lightning.report.table import Cell, Column, Table, cells
 from rs_lightning.vocabulary import LOWER_IS_BETTER
 
 _BEST_UNDER_UNIFORM = ("balanced_accuracy", "many_shot_recall", "medium_shot_recall", "few_shot_recall")
-# The data's options that say how to read or feed the rows. Any other may change which rows validate.
-_SAME_ROWS = {
-    *("batches", "group", "shift", "flip", "mixup", "cutmix", "standardize", "image_size", "train_size"),
-    *("compress_tails", "ignore", "numeric", "categorical", "dates"),
-}
 
 
-def rank_settings(sweep: Sweep, metric: str | None) -> Listing | None:
+def rank_settings(sweep: Sweep, metric: str | None) -> Table | None:
     """By `metric`, or by what the runs optimised. None without validation scores, or with nothing to choose from."""
     name = _criterion(sweep, metric)
-    data_keys = [key for key in sweep.shared_keys if _changes_rows(key)]
+    data_keys = [key for key in sweep.shared_keys if changes_rows(key)]
     keys = [key for key in sweep.varying_keys if key not in data_keys]
     rivals = defaultdict(list)
     for setting in sweep.settings:
@@ -32,9 +28,9 @@ def rank_settings(sweep: Sweep, metric: str | None) -> Listing | None:
         return None
     prior, score = name.split("/", 1)
     title = METRICS.get(score) or f"{printable(score)} (%)"
-    return Listing(
+    return Table(
         f"Settings ranked on validation data: {title}, {prior} prior",
-        ["rank", "setting", "n", "validation", "test"],
+        [Column("rank"), Column("setting", wraps=True), Column("n"), Column("validation"), Column("test")],
         {shared: _rows(settings, keys, name) for shared, settings in rivals.items()},
         "Choose by validation, and quote the test score: the winner's validation score is flattered by the choice.",
     )
@@ -55,12 +51,7 @@ def _validated(sweep: Sweep, name: str) -> bool:
     return any(not math.isnan(run.logged.get(f"val/{name}", math.nan)) for run in sweep.runs)
 
 
-def _changes_rows(key: str) -> bool:
-    group, _, option = key.partition(".")
-    return key == "imbalance" or (group == "data" and option not in _SAME_ROWS)
-
-
-def _rows(settings: list[Setting], keys: list[str], name: str) -> list[list[str]]:
+def _rows(settings: list[Setting], keys: list[str], name: str) -> list[list[Cell]]:
     score, rows = name.partition("/")[2], []
     for setting in settings:
         samples = {
@@ -74,4 +65,4 @@ def _rows(settings: list[Setting], keys: list[str], name: str) -> list[list[str]
     # Ties keep the settings' order and share a rank: the test scores must not break them.
     rows.sort(key=lambda row: row[0])
     losses = [loss for loss, _ in rows]
-    return [[str(losses.index(loss) + 1) if loss < math.inf else "-", *cells] for loss, cells in rows]
+    return [cells([str(losses.index(loss) + 1) if loss < math.inf else "-", *texts]) for loss, texts in rows]

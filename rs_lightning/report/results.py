@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rs_lightning.config.identity import effective_settings, flatten
 from rs_lightning.errors import InputError
-from rs_lightning.files import read_json
-from rs_lightning.jobs.settings import RESULT_FORMAT, effective_settings, flatten
 from rs_lightning.report.naming import CLASS_METRICS, METRICS, PRIORS, REPLICATE_KEYS, is_number
+from rs_lightning.stored.directory import RESULT_FORMAT
+from rs_lightning.stored.files import read_json
+from rs_lightning.stored.migrations.configs import current_config
 from rs_lightning.vocabulary import flat_scores
 
 SCORES = [(prior, metric) for prior in PRIORS for metric in METRICS]
@@ -39,6 +41,9 @@ class Run:
     per_class: dict[tuple[str, str], np.ndarray]  # by prior and score or count; NaN where undefined or not stored
     logged: dict[str, float]  # by names such as val/trained/nll and test/uniform/recall/<class>
     objective: str  # the one of those that the run optimised, if any
+    mixes: dict[tuple[float, str], dict[str, float]]  # each test mix's scores, by its ratio and the prior
+    mix_movement: float
+    versions: dict[str, Any]
 
     def aligned(self, values: np.ndarray, names: list[str]) -> np.ndarray:
         """Per-class values in the order of `names`: another seed's split may hold other classes."""
@@ -46,8 +51,12 @@ class Run:
         return np.array([by_name.get(name, math.nan) for name in names])
 
 
-def comparable(key: str, value: Any) -> Any:
-    """A setting's value in a form that hashes, and that is equal however it was spelt."""
+def comparable_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The effective settings of a stored config, or of a job's overrides, with values that hash."""
+    return {key: _hashable(key, value) for key, value in effective_settings(current_config(config)).items()}
+
+
+def _hashable(key: str, value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
     if key == "C" and isinstance(value, str) and value.lower() in ("inf", ".inf", "infinity"):
@@ -69,7 +78,7 @@ def _parse(result: dict[str, Any], name: str, directory: Path) -> Run:
     config = _mapping(result, "config")
     tests = _by_prior(result, "test")
     classes = [str(label) for label in result["classes"]]
-    settings = {key: comparable(key, value) for key, value in effective_settings(config).items()}
+    settings = comparable_settings(config)
     settings["head"] = str(settings.get("head", settings.get("head._target_", "unnamed")))
     replicate = Replicate(*(settings.pop(key, None) for key in REPLICATE_KEYS))
     splits = {"test": tests, "val": _by_prior(result, "val") if result.get("val") else {}}
@@ -94,7 +103,18 @@ def _parse(result: dict[str, Any], name: str, directory: Path) -> Run:
             for name, value in _flat(scores, classes).items()
         },
         objective=str(config.get("objective") or config.get("monitor") or ""),
+        mixes=_mixes(_mapping(result, "test_mixes")) if result.get("test_mixes") else {},
+        mix_movement=math.nan if result.get("mix_movement") is None else float(result["mix_movement"]),
+        versions=dict(result.get("versions") or {}),
     )
+
+
+def _mixes(mixes: Mapping[str, Any]) -> dict[tuple[float, str], dict[str, float]]:
+    return {
+        (float(ratio), prior): {metric: _score(_mapping(mixes[ratio], prior), metric) for metric in METRICS}
+        for ratio in mixes
+        for prior in _mapping(mixes, ratio)
+    }
 
 
 def _by_prior(result: Mapping[str, Any], split: str) -> dict[str, Mapping[str, Any]]:

@@ -8,11 +8,11 @@ from typing import Any
 
 import yaml
 
+from rs_lightning.config.identity import flatten
+from rs_lightning.display.terminal import printable
 from rs_lightning.errors import InputError
-from rs_lightning.jobs.records import Record, read_record, record_paths
-from rs_lightning.jobs.settings import effective_settings, flatten
-from rs_lightning.report.results import Run, comparable, read_run
-from rs_lightning.terminal import printable
+from rs_lightning.report.results import Run, comparable_settings, read_run
+from rs_lightning.stored.records import Record, read_record, record_paths
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -110,12 +110,12 @@ def _add_jobs(root: Path, problems: dict[str, Problem]) -> None:
 
 
 def _identity(job: Record) -> frozenset[tuple[str, Any]]:
-    return frozenset(effective_settings(parse_overrides(job.overrides)).items())
+    return frozenset(comparable_settings(parse_overrides(job.overrides)).items())
 
 
 def parse_overrides(overrides: list[str]) -> dict[str, Any]:
     pairs = (override.lstrip("+").partition("=") for override in overrides)
-    return {key: comparable(key, _parse_value(text)) for key, _, text in pairs}
+    return {key: _parse_value(text) for key, _, text in pairs}
 
 
 def _parse_value(text: str) -> Any:
@@ -134,9 +134,7 @@ def _saved_settings(path: Path) -> dict[str, Any]:
         config = yaml.load(_read_text(path), _LOADER)
     except (yaml.YAMLError, ValueError):
         return {}
-    if not isinstance(config, dict):
-        return {}
-    return {key: comparable(key, value) for key, value in flatten(config).items()}
+    return flatten(config) if isinstance(config, dict) else {}
 
 
 def _read_text(path: Path) -> str:

@@ -1,20 +1,21 @@
 """The summary laid out for reading: what the terminal and the page both show."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rs_lightning.intervals import rate_interval
+from rs_lightning.display.terminal import printable
+from rs_lightning.numerics.intervals import rate_interval
+from rs_lightning.report.mixes import mix_table
 from rs_lightning.report.naming import METRICS, REPLICATE_KEYS, count, describe, head_label, is_unset, plus_minus, show
 from rs_lightning.report.pooling import pool_folds
 from rs_lightning.report.ranking import rank_settings
 from rs_lightning.report.replicates import pooled_counts
 from rs_lightning.report.summary import COLUMNS, Baseline, summarize
 from rs_lightning.report.sweep import Sweep
-from rs_lightning.terminal import printable
+from rs_lightning.report.table import Cell, Column, Table, cells
 
 PRIOR_NOTES = {
     "uniform": "Every head decides as if the classes were equally common. For softmax this is post-hoc adjustment.",
@@ -22,50 +23,7 @@ PRIOR_NOTES = {
 }
 _JUDGED = ("better", "within noise", "worse")
 _FEW_TEST_ROWS = 30
-
-
-@dataclass
-class Difference:
-    text: str
-    verdict: str
-
-
-@dataclass
-class Row:
-    head: list[str]  # a cell for each of the head's keys
-    family: str  # the head and its options, but for C
-    n: int
-    score: str
-    differences: list[Difference]  # one for each baseline
-
-
-@dataclass
-class Board:
-    """One metric under one prior."""
-
-    title: str
-    head_columns: list[str]
-    baselines: list[str]
-    blocks: dict[str, list[Row]]  # by the settings that the rows share
-
-    @property
-    def rows(self) -> list[Row]:
-        return [row for rows in self.blocks.values() for row in rows]
-
-    def tallies(self) -> list[str]:
-        """How often each head got each verdict, over C and the shared settings."""
-        lines = []
-        for i, baseline in enumerate(self.baselines):
-            tallies: dict[str, Counter[str]] = defaultdict(Counter)
-            for row in self.rows:
-                verdict = row.differences[i].verdict
-                if verdict in _JUDGED and row.family not in self.baselines[:i]:
-                    tallies[row.family][verdict] += 1
-            for family, tally in tallies.items():
-                counted = ", ".join(f"{tally[verdict]} {verdict}" for verdict in _JUDGED if tally[verdict])
-                verdicts = f"{counted} (of {tally.total():,} settings)" if tally.total() > 1 else next(iter(tally))
-                lines.append(f"{family} vs {baseline}: {verdicts}")
-        return lines
+_HARDLY_MOVED = 0.02  # in the log of a share
 
 
 class Report:
@@ -74,9 +32,9 @@ class Report:
     def __init__(self, sweep: Sweep, baseline: Baseline, metric: str | None = None) -> None:
         """`metric` is the one that the user asked for, if any."""
         self.sweep = sweep
-        self.metric = metric or "balanced_accuracy"
+        self.chosen_metric, self.metric = metric, metric or "balanced_accuracy"
         self.ranking = rank_settings(sweep, metric)
-        self.listings = [listing for listing in (self.ranking, pool_folds(sweep)) if listing]
+        self.listings = [listing for listing in (self.ranking, pool_folds(sweep), mix_table(sweep, metric)) if listing]
         self.table = summarize(sweep, baseline)
         self._tables = {baseline.label: self.table}
         # Beating softmax says little, since a fixed prior often does that too.
@@ -117,6 +75,19 @@ class Report:
             notes.append("To compare with one variant of a head, name it, as in --baseline 'responsible C=4'.")
         return notes
 
+    def flatness(self) -> str:
+        """Why the responsible head's runs agree whatever C is, if they do. Otherwise nothing."""
+        runs = [run for run in self.sweep.runs if run.settings["head"] == "responsible" and run.settings.get("C")]
+        still = [run.mix_movement for run in runs if run.mix_movement < _HARDLY_MOVED]
+        if not still:
+            return ""
+        return (
+            f"In {len(still):,} of {count(len(runs), 'responsible run')} the batches' class mix hardly moved from the "
+            f"head's prior: a share by at most {100 * max(still):.2g}% on average. There C changes little, and the "
+            "head acts as empirical does. For the published algorithm, set head.memory=0. For rows that come in groups "
+            "with mixes of their own, use head=grouped."
+        )
+
     def _few_rows(self) -> list[str]:
         """Seeds that agree on a few test rows would look certain."""
         tested = []
@@ -133,29 +104,50 @@ class Report:
             f"{100 * rate_interval(rows, rows)[0]:.1f}%. More seeds do not mend that, and ± leaves it out."
         ]
 
-    def board(self, metric: str, prior: str) -> Board:
+    def board(self, metric: str, prior: str) -> Table:
+        """Every setting's score under one prior, against each baseline."""
         sweep = self.sweep
         chosen = (self.table["metric"] == metric) & (self.table["prior"] == prior)
         records = {label: _records(table[chosen]) for label, table in self._tables.items()}
         scores = next(iter(records.values()))
         baselines = [label for label, rows in records.items() if any(row["verdict"] != "baseline" for row in rows)]
-        blocks = defaultdict(list)
+        blocks, compared = defaultdict(list), defaultdict(list)
         for i, (setting, score) in enumerate(zip(sweep.settings, scores, strict=True)):
             head = ["" if is_unset(value) else show(value) for value in setting.pick(sweep.head_keys)]
+            own = cells([*head, str(score["n"]), plus_minus(score["mean"], score["high"], metric)])
             differences = [_difference(records[label][i], metric) for label in baselines]
             family = head_label(setting.named([key for key in sweep.head_keys if key != "C"]))
-            row = Row(head, family, score["n"], plus_minus(score["mean"], score["high"], metric), differences)
-            blocks[describe(setting.named(sweep.shared_keys))].append(row)
-        columns = [printable(key.removeprefix("head.")) for key in sweep.head_keys]
-        return Board(f"{METRICS[metric]}, {prior} prior, on the test set", columns, baselines, dict(blocks))
+            shared = describe(setting.named(sweep.shared_keys))
+            blocks[shared].append(own + differences)
+            compared[shared].append((family, differences))
+        columns = [Column(printable(key.removeprefix("head."))) for key in sweep.head_keys]
+        columns += [Column("n", "number"), Column("mean", "number")]
+        columns += [Column(f"vs {label}", "comparison") for label in baselines]
+        tallies = _tallies([row for rows in compared.values() for row in rows], baselines)
+        return Table(f"{METRICS[metric]}, {prior} prior, on the test set", columns, dict(blocks), findings=tallies)
+
+
+def _tallies(compared: list[tuple[str, list[Cell]]], baselines: list[str]) -> list[str]:
+    """How often each family, which is a head with its options but for C, got each verdict against each baseline."""
+    lines = []
+    for i, baseline in enumerate(baselines):
+        tallies: dict[str, Counter[str]] = defaultdict(Counter)
+        for family, differences in compared:
+            if differences[i].verdict in _JUDGED and family not in baselines[:i]:
+                tallies[family][differences[i].verdict] += 1
+        for family, tally in tallies.items():
+            counted = ", ".join(f"{tally[verdict]} {verdict}" for verdict in _JUDGED if tally[verdict])
+            verdicts = f"{counted} (of {tally.total():,} settings)" if tally.total() > 1 else next(iter(tally))
+            lines.append(f"{family} vs {baseline}: {verdicts}")
+    return lines
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return table[COLUMNS].to_dict("records")
 
 
-def _difference(row: dict[str, Any], metric: str) -> Difference:
+def _difference(row: dict[str, Any], metric: str) -> Cell:
     if not row["pairs"]:
-        return Difference("", row["verdict"])
+        return Cell("", verdict=row["verdict"])
     text = plus_minus(row["difference"], row["difference_high"], metric, sign="+")
-    return Difference(text if row["pairs"] == row["n"] else f"{text} (n={row['pairs']})", row["verdict"])
+    return Cell(text if row["pairs"] == row["n"] else f"{text} (n={row['pairs']})", verdict=row["verdict"])

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rs_lightning.display.terminal import printable
 from rs_lightning.errors import InputError, suggestion
-from rs_lightning.files import spreadsheet_text, write_text
 from rs_lightning.report.naming import belongs_to_head, describe, head_label
 from rs_lightning.report.replicates import over_replicates
 from rs_lightning.report.results import SCORES
 from rs_lightning.report.scan import parse_overrides
 from rs_lightning.report.sweep import Setting, Sweep, read_sweep
-from rs_lightning.terminal import printable
+from rs_lightning.stored.files import spreadsheet_text, write_text
 from rs_lightning.vocabulary import LOWER_IS_BETTER
 
 COLUMNS = [

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from rs_lightning.errors import InputError
-from rs_lightning.jobs.settings import effective_settings
 from rs_lightning.report.naming import PRIORS, REPLICATE_KEYS, belongs_to_head, describe, order
-from rs_lightning.report.results import Replicate, Run
+from rs_lightning.report.results import Replicate, Run, comparable_settings
 from rs_lightning.report.scan import Problem, scan
 
 _GROUPS = ("data", "backbone", "optimizer", "scheduler", "trainer")
@@ -161,8 +160,9 @@ def _has_fold(setting: Setting, fold: Any) -> bool:
 
 def _claim(problem: Problem, config_keys: set[str]) -> dict[str, Any]:
     """What is known of a lost run, in the keys that finished runs have: `experiment=...` says nothing here."""
-    effective = effective_settings(problem.settings)
-    return {k: v for k, v in problem.settings.items() if k in config_keys and (v is None or k in effective)}
+    effective = comparable_settings(problem.settings)
+    known = (key for key, value in problem.settings.items() if value is None or key in effective)
+    return {key: effective.get(key) for key in known if key in config_keys}
 
 
 def _fits(claim: dict[str, Any], setting: Setting) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rs_lightning.numerics.mix import Adjustment
 from rs_lightning.solver.curvature import conjugate_gradients
 from rs_lightning.solver.estimate import estimate_prior
 
@@ -41,19 +42,14 @@ class Calibration:
     def log_likelihood(self, scores: Tensor) -> Tensor:
         return torch.add(self.bias.to(scores), scores, alpha=self.slope)
 
+    def under(self, mix: Tensor) -> Adjustment:
+        """From scores to calibrated logits under this mix."""
+        return Adjustment(self.slope, self.bias + mix.log())
+
     def spread(self, derivative: Tensor) -> Tensor:
         """The covariance that the fit's noise gives to quantities with this derivative in (slope, *bias)."""
         covariance = self.covariance.to(derivative)
         return (derivative @ covariance if covariance.ndim == 2 else derivative * covariance) @ derivative.T
-
-    def soft_confusion(self, trained: Tensor) -> Tensor | None:
-        """Each class's summed probabilities on the validation rows, (K, K), which the covariance holds if whole."""
-        if self.covariance.ndim == 1:
-            return None
-        precision, trend = _prior(trained)
-        information = torch.linalg.pinv(self.covariance) - precision.diag() + torch.outer(trend, trend)
-        confused = (-information[1:, 1:]).fill_diagonal_(0).clamp(min=0)
-        return confused + (self.counts - confused.sum(1)).clamp(min=0).diag()
 
     def state(self) -> dict[str, Any]:
         return {name: value.tolist() if isinstance(value, Tensor) else value for name, value in vars(self).items()}

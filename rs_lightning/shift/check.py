@@ -24,6 +24,8 @@ _OUTPUT_TOLERANCE, _GROSS_CHANGE = 0.1, 0.5
 _FEATURE_TOLERANCE = 0.03  # the columns' shares that are out of place, summed with their relevance as weights
 _IGNORED = 0.05  # the relevance that a model gives to a column of noise
 _MOST_NAMED = 5
+_USUAL = (0.15, 0.85)  # as quantiles
+_BLENDS = 10  # from an even start, and where few columns tell the classes apart, one is not enough
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,20 @@ class FeatureCheck:
         ignored = min(_IGNORED, self.relevance.max() / 3)  # among very many columns, none has much
         return float(self.histograms.misfit(found, mix) @ (self.relevance - ignored).clip(min=0))
 
+    def usual_edges(self, place: int) -> list[float]:
+        """A numeric column's edges, from the last below its usual values to the first above them."""
+        edges, counts = self.histograms.columns[place].edges or [], self.histograms.counts[place].sum(0)[:EMPTY]
+        first, last = np.searchsorted(counts.cumsum(), counts.sum() * np.array(_USUAL))
+        return edges[max(first - 1, 1) : min(last + 1, len(edges) - 1)]
+
+    def unexplained(self, found: np.ndarray) -> dict[str, float]:
+        """The share of each column that is out of place, under the mix that fits them all best."""
+        mix = np.ones(self.histograms.counts.shape[1])
+        for _ in range(_BLENDS):
+            mix = self.histograms.blend(found, mix / mix.sum())
+        names = [column.name for column in self.histograms.columns]
+        return dict(zip(names, self.histograms.misfit(found, mix).tolist(), strict=True))
+
     def moved(self, found: np.ndarray) -> list[str]:
         """A sentence on each column that fits no mix at all. At a wrong mix, innocent columns would be named too."""
         mixes = self.histograms.own_blends(found)
@@ -137,14 +153,6 @@ class Check:
         outputs = Histograms.count(columns, _bins(columns, margins), labels, scores.shape[1])
         return cls(outputs, FeatureCheck.fit(features, rows, scores, labels) if features and features.width else None)
 
-    @classmethod
-    def from_calibration(cls, calibration: Calibration, trained: Tensor) -> Self | None:
-        """The coarser check that a state without summaries allows: on the outputs' mean alone."""
-        confusion = calibration.soft_confusion(trained)
-        if confusion is None or len(confusion) < 2 or calibration.counts.sum() < _LEAST_ROWS:
-            return None
-        return cls(Histograms([], confusion.numpy()[None]), soft=True)
-
     def output_tally(self, scores: Tensor, calibration: Calibration) -> np.ndarray:
         if self.soft:
             logits = calibration.log_likelihood(scores) + calibration.counts.log().to(scores)
@@ -171,10 +179,14 @@ class Check:
         return self.features.moved(features) + found or ["The columns and the outputs point to different mixes."]
 
     def state(self) -> dict[str, Any]:
+        if self.soft:
+            return {"confusion": self.outputs.counts[0].tolist()}
         return {"outputs": self.outputs.state(), "features": self.features and self.features.state()}
 
     @classmethod
     def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
+        if "confusion" in state:
+            return cls(Histograms([], np.array(state["confusion"], float).reshape(1, classes, classes)), soft=True)
         features = None if state["features"] is None else FeatureCheck.restored(state["features"], classes)
         return cls(Histograms.restored(state["outputs"], classes, _margins(torch.zeros(1, classes)).shape[1]), features)
 

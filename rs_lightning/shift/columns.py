@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from rs_lightning.errors import InputError
-from rs_lightning.shift.outputs import is_missing, text_of
+from rs_lightning.numerics.class_names import is_missing
 
 BINS = 13
 EMPTY = BINS - 1  # the bin of missing values
@@ -129,4 +129,11 @@ class Column:
 
 
 def _texts(values: np.ndarray) -> list[str]:
-    return [value if isinstance(value, str) else "" if is_missing(value) else text_of(value) for value in values]
+    return [value if isinstance(value, str) else "" if is_missing(value) else _text(value) for value in values]
+
+
+def _text(value: Any) -> str:
+    """A category as stored states spell it, where 1.0 and 1 are the same."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else value)

@@ -9,16 +9,19 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 
 from rs_lightning.errors import InputError, suggestion
-from rs_lightning.mix import add_per_class
+from rs_lightning.numerics.mix import add_per_class
 from rs_lightning.shift.cuts import FEW_EXAMPLES, Cut, Prospects
 from rs_lightning.shift.decisions_costs import Costs
 from rs_lightning.shift.held_out import HeldOutScores, log_odds
 
 _LEAST_ROWS_TO_JUDGE = 100
+
+
+class DecisionWarning(UserWarning):
+    """A doubt that printing the estimate or the cut would show."""
 
 
 @dataclass(frozen=True)
@@ -146,12 +149,13 @@ class Decider:
             members = min(*self._members, self._rows * prospects.shares[0]) if rows else None
             expected = prospects.expectations(self._held_out_point(prospects), members, passed)
         doubts = self._doubts() + self._surprise()
-        return Cut(self._name, float(expit(self.least)), goal.kind != "top", rows, passed, doubts, **expected)
+        probability = float(torch.tensor(self.least, dtype=torch.float64).sigmoid())
+        return Cut(self._name, probability, goal.kind != "top", rows, passed, doubts, **expected)
 
     def warn(self) -> None:
         """For a caller who does not see the cut. A wanted precision fails if the mix is wrong, so that counts too."""
         for doubt in self._doubts() + (self._surprise() if self.goal.kind == "precision" else []):
-            warnings.warn(doubt, stacklevel=3)
+            warnings.warn(doubt, DecisionWarning, stacklevel=3)
 
     def _doubts(self) -> list[str]:
         """Where the decision itself falls short of the goal."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rs_lightning.errors import InputError
-from rs_lightning.tensors import as_tensor
+from rs_lightning.numerics.tensors import as_tensor
 
 COLUMNS = ("true", "predicted", "cost")
 _MOST_CELLS = 25_000_000

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import binom
 from torch import Tensor
 
+from rs_lightning.errors import InputError
+from rs_lightning.numerics.class_names import UNKNOWN, UNLABELLED
+from rs_lightning.numerics.mix import Adjustment
 from rs_lightning.shift import noise
 from rs_lightning.shift.calibration import Calibration, rows_to_fit
 from rs_lightning.shift.check import Check
 from rs_lightning.shift.labelled import look_random, powered_mix, refit
-from rs_lightning.shift.outputs import UNKNOWN, UNLABELLED, partial_label_columns
+from rs_lightning.shift.outputs import partial_label_columns
 from rs_lightning.shift.verdict import ShiftEstimate
 from rs_lightning.solver.estimate import estimate_prior
 
@@ -23,6 +25,7 @@ _NOT_RANDOM = (
     "The labels are not used for the estimate, since they are no random sample: the model's outputs on their rows "
     "differ from those on the rest. Label rows that are chosen at random."
 )
+_MOST_CLASSES = 5000  # the intervals need several matrices of classes by classes
 _CONTRADICTED = "The labels contradict the mix that the model's outputs point to."
 _CONTRADICTION = 0.99  # the level of the labels' intervals that must miss the others, over all classes
 
@@ -45,6 +48,11 @@ class Estimator:
     check: Check | None
 
     def estimate(self, scores: Tensor, confidence: float, features: Any, labels: Any) -> ShiftEstimate:
+        if scores.shape[1] > _MOST_CLASSES:
+            raise InputError(
+                f"An estimate's intervals are limited to {_MOST_CLASSES:,} classes, and the model has "
+                f"{scores.shape[1]:,}. For the mix alone, use estimate_prior(shift.log_likelihood(outputs))."
+            )
         tallies = self.tallies(scores, features)
         columns, unknown = (None, []) if labels is None else partial_label_columns(labels, self.classes, len(scores))
         estimate = self._if_only_the_mix_changed(scores, confidence)
@@ -108,19 +116,19 @@ class Estimator:
             count = int((labels == UNKNOWN).sum())
             reasons.insert(0, f"{count:,} of the labelled rows are of no class that the model knows: {unknown[:5]}.")
         # The best logits without labels, which these then correct.
-        slope, offset = 1.0, self.trained[known].log()
+        unaided = Adjustment(1.0, self.trained[known].log())
         if not (reasons or estimate.unchanged):
-            slope = self.calibration.slope
-            offset = self.calibration.bias + torch.tensor(estimate.applied)[known].clamp(min=1e-9).log()
-        logits = slope * scores + offset
+            mix = torch.tensor(estimate.applied)[known].clamp(min=1e-9)
+            unaided = self.calibration.under(mix)
+        logits = unaided(scores)
         probabilities = widen(logits.softmax(1), known, 0.0)
         if not reasons:
             (_, low, high), _ = powered_mix(probabilities, labelled, labels, 1 - (1 - _CONTRADICTION) / len(known))
             reasons += [_CONTRADICTED] * bool(((low > estimate.high) | (high < estimate.low)).any())
         (prior, low, high), sizes = powered_mix(probabilities, labelled, labels, estimate.confidence)
         rows = ((columns >= 0) & known[columns.clamp(min=0)]).nonzero().squeeze(1)
-        rows = rows[rows_to_fit(torch.zeros_like(rows), len(offset))]  # as of one class, which keeps the labels' mix
-        steeper, bias = refit(logits[rows], (known.cumsum(0) - 1)[columns[rows]], drifted=bool(reasons))
+        rows = rows[rows_to_fit(torch.zeros_like(rows), logits.shape[1])]  # as of one class, to keep the labels' mix
+        refitted = refit(logits[rows], (known.cumsum(0) - 1)[columns[rows]], drifted=bool(reasons))
         p_value = _p_value(prior, sizes, estimate.trained)
         return replace(
             estimate,
@@ -129,17 +137,19 @@ class Estimator:
             high=high,
             shifted=p_value < 1 - estimate.confidence,
             p_value=p_value,
-            applied=widen((steeper * logits + bias).softmax(1).mean(0), known, 0.0).numpy(),
+            applied=widen(refitted(logits).softmax(1).mean(0), known, 0.0).numpy(),
             unchanged=False,
             identifiable=True,
             reasons=reasons,
             labelled=len(labels),
-            refit=(steeper * slope, (steeper * offset + bias).numpy()),
+            refit=unaided.then(refitted),
         )
 
 
 def _p_value(mix: np.ndarray, sizes: np.ndarray, trained: np.ndarray) -> float:
     """Of "nothing has shifted": each share's binomial test at its worth in labels, with Bonferroni's correction."""
+    from scipy.stats import binom
+
     sizes = np.floor(sizes + 1e-9)
     counts = np.round(mix * sizes)
     tails = np.minimum(binom.cdf(counts, sizes, trained), binom.sf(counts - 1, sizes, trained))

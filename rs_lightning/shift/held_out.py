@@ -44,7 +44,7 @@ class HeldOutScores:
     @classmethod
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def fit(cls, logits: Tensor, labels: Tensor, *, probabilities: bool = False) -> Self:
-        """`logits`, or probabilities, are under the training mix. `labels` are columns, or -1 to leave a row out."""
+        """`logits`, or probabilities, are under the training mix. `labels` are columns, or negative to skip a row."""
         labels = labels.cpu()
         if (labels < 0).any():
             logits, labels = logits[labels >= 0], labels[labels >= 0]

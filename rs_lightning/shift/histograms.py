@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import chdtrc, xlogy
 
 from rs_lightning.shift.columns import BINS, Column
+from rs_lightning.solver.responsibility import pull
 
 _FALSE_ALARMS = 1e-3  # over all the columns
 _BLUR = 3.0  # standard errors
@@ -56,7 +56,8 @@ class Histograms:
 
     def _step(self, found: np.ndarray, mixes: np.ndarray) -> np.ndarray:
         """The responsibility map in each column, with bins for rows."""
-        return mixes * (self._shares @ (found / self.expected(mixes))[:, :, None])[:, :, 0] / found[0].sum()
+        _, _, pulled = pull(self._shares.mT, self._shares, mixes[..., None], found[..., None])
+        return mixes * pulled[..., 0] / found[0].sum()
 
     def expected(self, mixes: np.ndarray) -> np.ndarray:
         """The bins' shares under one mix, or under one for each column."""
@@ -64,6 +65,8 @@ class Histograms:
 
     def misfit(self, found: np.ndarray, mixes: np.ndarray) -> np.ndarray:
         """The share of each column's values that the blend does not account for, or 0 if noise could explain it."""
+        from scipy.special import chdtrc, xlogy
+
         rows, expected = found[0].sum(), self.expected(mixes)
         # The blend is noisy too: in each bin it is as precise as a sample of this size.
         sample = expected / self.expected(mixes**2 / self._sizes)

@@ -1,8 +1,9 @@
 """Adapting any classifier's outputs to a class mix that has changed since training."""
 
 import math
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -10,17 +11,18 @@ import torch
 from torch import Tensor
 
 from rs_lightning.errors import InputError
-from rs_lightning.files import check_format
-from rs_lightning.mix import as_shares
+from rs_lightning.numerics.mix import Adjustment, as_shares
 from rs_lightning.shift.calibration import Calibration, fit_calibration, rows_to_fit
 from rs_lightning.shift.check import Check, FeatureCheck, read_features
 from rs_lightning.shift.cuts import Cut
-from rs_lightning.shift.decisions import Decider, Goal
+from rs_lightning.shift.decisions import Goal
 from rs_lightning.shift.estimates import Estimator, widen
 from rs_lightning.shift.held_out import HeldOutScores
-from rs_lightning.shift.outputs import label_columns, like_outputs, log_probabilities, read_outputs
-from rs_lightning.shift.verdict import ShiftEstimate, check_adapt
-from rs_lightning.vocabulary import check_prior_name
+from rs_lightning.shift.outputs import label_columns, like_outputs, log_probabilities, read_outputs, stated_classes
+from rs_lightning.shift.policy import Policy, are_estimates, check_all_named, mix_of, settled
+from rs_lightning.shift.verdict import ShiftEstimate
+from rs_lightning.stored.files import check_format
+from rs_lightning.stored.migrations.shift import current_shift
 
 _FORMAT = 2
 _HIGHEST_FLOOR = math.log(0.01)
@@ -44,13 +46,13 @@ class LabelShift:
     """
 
     classes: list[Any]
-    held_out: HeldOutScores | None = None  # what cuts come from; format 1 has none
+    held_out: HeldOutScores | None  # what cuts come from
     _logits: bool
     _trained: Tensor  # 0 for a class that the model never saw; everything below covers the other classes only
     _trained_is_counted: bool  # on the validation labels, and so noisy
     _floor: float  # the score of a probability of exactly 0
     _calibration: Calibration
-    _check: Check | None = None  # format 1 had none
+    _check: Check | None  # None with too few validation rows
 
     def __init__(self) -> None:
         raise TypeError("Build a LabelShift with LabelShift.fit(outputs, labels) or LabelShift.from_state_dict(state).")
@@ -71,13 +73,15 @@ class LabelShift:
         Args:
             outputs: (N, K) probabilities, or (N,) for the second of two classes. Exact zeros are allowed.
             labels: (N,) classes. Where `classes` are text, column numbers will do as well.
-            classes: The class of each column, such as `model.classes_`. By default the sorted labels, or 0 to K − 1.
+            classes: The class of each column, such as `model.classes_`. By default a data frame's column names,
+                the sorted labels, or 0 to K − 1.
             prior: Counts or shares of the training mix. By default the validation labels' mix stands in for it.
             logits: Whether `outputs`, here and in every later call, are logits or log-probabilities.
             features: The model's inputs for these rows, as an array or a data frame, for the full check of new rows.
         """
         self = object.__new__(cls)
-        values = read_outputs(outputs, logits)
+        classes = stated_classes(outputs, labels, classes)
+        values = read_outputs(outputs, logits, classes if hasattr(outputs, "columns") else None)
         self.classes, columns = label_columns(labels, classes, values.shape)
         table = None if features is None else read_features(features, len(values))
         self._logits, self._trained_is_counted = bool(logits), prior is None
@@ -91,7 +95,7 @@ class LabelShift:
 
         self.held_out = HeldOutScores.fit(values, columns, probabilities=not logits)
         known = self._trained > 0
-        rows = ((columns >= 0) & known[columns]).nonzero().squeeze(1)
+        rows = ((columns >= 0) & known[columns.clamp(min=0)]).nonzero().squeeze(1)
         targets = (known.cumsum(0) - 1)[columns[rows]]
         chosen = rows_to_fit(targets, int(known.sum()))
         self._floor = -math.inf
@@ -162,9 +166,7 @@ class LabelShift:
             labels: As for `estimate`. The biases are refitted on them.
             adapt: "always" adapts even to an estimate that is not trusted.
         """
-        scores = self.read(outputs)
-        slope, offset = self.correction(self._prior(outputs, prior, features, labels, adapt))
-        return like_outputs(self._widen(scores.mul_(slope).add_(offset.to(scores)).softmax(1), 0.0), outputs)
+        return self._probabilities(outputs, self._settled(outputs, prior, features, labels, adapt))
 
     def predict(
         self,
@@ -181,8 +183,8 @@ class LabelShift:
     ) -> np.ndarray:
         """Each row's class under `adapt`: the most probable, or as `Predictor.predict` decides with these options."""
         goal = Goal.of(self.classes, costs, recall, precision, top)
-        decider, columns = self._decide(outputs, self._prior(outputs, prior, features, labels, adapt), goal)
-        decider.warn()
+        policy, columns = self._decide(outputs, self._settled(outputs, prior, features, labels, adapt), goal)
+        policy.decider.warn()
         names = np.asarray(self.classes)
         if names.tolist() != self.classes:  # mixed types, or integers too wide for NumPy
             names = np.asarray(self.classes, dtype=object)
@@ -193,49 +195,51 @@ class LabelShift:
     ) -> Cut:
         """The cut that `predict` makes in these rows, with the recall and precision to expect. Print it."""
         goal = Goal.of(self.classes, None, recall, precision, top)
-        return self._decide(outputs, self._prior(outputs, prior), goal)[0].cut()
+        return self._decide(outputs, self._settled(outputs, prior), goal)[0].decider.cut()
 
-    def correction(self, prior: Any) -> tuple[float, Tensor]:
-        """Logits under a mix or an estimate are `slope · log(probability / training share) + offset`.
-
-        The offset covers the classes that the model was trained on.
-        """
+    def correction(self, prior: Any) -> Adjustment:
+        """From what `read` gives to calibrated logits under "trained", "uniform", shares or an estimate."""
         estimated = isinstance(prior, ShiftEstimate)
         if estimated and prior.refit is not None:
-            return prior.refit[0], torch.tensor(prior.refit[1])
-        mix = as_shares(prior.applied if estimated else prior, self.classes)[self._trained > 0]
+            return prior.refit
+        mix = as_shares(mix_of(prior, self.trained), self.classes)[self._trained > 0]
+        if hasattr(prior, "keys") and len(prior) < len(self.classes):
+            check_all_named(prior, compress(self.classes, self._trained > 0), "prior")
         if not mix.any():
             raise InputError("prior gives a share only to classes that the model was not trained on.")
-        if estimated and prior.unchanged:
-            return 1.0, mix.log()
-        return self._calibration.slope, self._calibration.bias + mix.log()
+        return Adjustment(1.0, mix.log()) if estimated and prior.unchanged else self._calibration.under(mix)
 
-    def _prior(self, outputs: Any, prior: Any, features: Any = None, labels: Any = None, adapt: str = "auto") -> Any:
-        """An estimate as `adapt` applies it, or a mix, in place of a prior's name."""
-        check_adapt(adapt)
-        if isinstance(prior, str):
-            check_prior_name(prior)
-            if prior == "estimate" and len(outputs):
-                prior, labels = self.estimate(outputs, features=features, labels=labels), None
-                if not prior.trusted and adapt == "auto":
-                    warnings.warn(prior.warning(), stacklevel=3)
-            else:
-                prior = self._trained.sign() if prior == "uniform" else self._trained
-        if labels is not None and len(outputs):
+    def logit_correction(self, prior: Any) -> Adjustment:
+        """As `correction`, but from logits under the training mix, and for all classes."""
+        scores = Adjustment(1.0, -self._trained[self._trained > 0].log())
+        whole = scores.then(self.correction(prior))
+        return Adjustment(whole.slope, self._widen(whole.offset, -math.inf))
+
+    def _settled(self, outputs: Any, prior: Any, features: Any = None, labels: Any = None, adapt: str = "auto") -> Any:
+        def estimate() -> dict[str, ShiftEstimate]:
+            return {"": self.estimate(outputs, features=features, labels=labels)} if len(outputs) else {}
+
+        if labels is not None and len(outputs) and not (isinstance(prior, str) and prior == "estimate"):
             raise InputError('labels inform prior="estimate" only. Leave them out, or pass them to estimate.')
-        return prior.under(adapt) if isinstance(prior, ShiftEstimate) else prior
+        if are_estimates(prior):
+            raise InputError("prior holds an estimate for each group. Pass one group's rows, with its estimate.")
+        return settled(prior, adapt, estimate)[0]
 
-    def _decide(self, outputs: Any, prior: Any, goal: Goal) -> tuple[Decider, Tensor]:
-        values = read_outputs(outputs, self._logits, len(self.classes))
-        mix = as_shares(prior.applied if isinstance(prior, ShiftEstimate) else prior, self.classes)
-        adapted = self.adapt(values, prior=prior).log()
-        decider = Decider(goal, self.held_out, mix.numpy(), [adapted])
-        return decider, decider(adapted, log_probabilities(values, self._logits))
+    def _probabilities(self, outputs: Any, prior: Any) -> Any:
+        return like_outputs(self._widen(self.correction(prior)(self.read(outputs)).softmax(1), 0.0), outputs)
+
+    def _decide(self, outputs: Any, prior: Any, goal: Goal) -> tuple[Policy, Tensor]:
+        def rule(prior: Any) -> Callable[[Tensor], Tensor]:
+            return lambda values: self._probabilities(values, prior).log()
+
+        values = read_outputs(outputs, self._logits, self.classes)
+        as_trained = partial(log_probabilities, logits=self._logits)
+        policy = Policy(goal, [prior], rule, as_trained, self.trained, self.held_out, [(values, None)])
+        return policy, policy(values)[1]
 
     @property
     def estimator(self) -> Estimator:
-        check = self._check or Check.from_calibration(self._calibration, self._trained[self._trained > 0])
-        return Estimator(self.classes, self._trained, self._trained_is_counted, self._calibration, check)
+        return Estimator(self.classes, self._trained, self._trained_is_counted, self._calibration, self._check)
 
     def state_dict(self) -> dict[str, Any]:
         """Everything fitted, as values that JSON can hold."""
@@ -256,22 +260,22 @@ class LabelShift:
         check_format(state, _FORMAT, "The label-shift state")
         self = object.__new__(cls)
         try:
+            state = current_shift(state)
             self.classes, self._logits = list(state["classes"]), bool(state["logits"])
             self._trained_is_counted, self._floor = bool(state["trained_is_counted"]), float(state["floor"])
             self._trained = torch.tensor(state["trained"], dtype=torch.float64)
             size = int((as_shares(self._trained, self.classes) > 0).sum())
             self._calibration = Calibration.restored(state, size)
-            if state["format"] > 1 and state["check"] is not None:
-                self._check = Check.restored(state["check"], size)
-            if state.get("held_out"):
-                self.held_out = HeldOutScores.restored(state["held_out"], len(self.classes))
+            self._check = None if state["check"] is None else Check.restored(state["check"], size)
+            held_out = state["held_out"]
+            self.held_out = HeldOutScores.restored(held_out, len(self.classes)) if held_out else None
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The label-shift state is damaged ({error!r}). Restore it, or fit again.") from error
         return self
 
     def read(self, outputs: Any) -> Tensor:
         """Each row's `log(probability / training share)`, for the classes that the model was trained on."""
-        return self._scores(read_outputs(outputs, self._logits, len(self.classes)))
+        return self._scores(read_outputs(outputs, self._logits, self.classes))
 
     def _scores(self, values: Tensor) -> Tensor:
         known = self._trained > 0

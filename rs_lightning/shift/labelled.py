@@ -4,9 +4,9 @@ from statistics import NormalDist
 
 import numpy as np
 import torch
-from scipy.stats import mannwhitneyu
 from torch import Tensor
 
+from rs_lightning.numerics.mix import Adjustment
 from rs_lightning.shift.calibration import Objective
 
 # Prior standard deviations of the slope and the biases: after drift, and where nothing speaks against the logits.
@@ -17,6 +17,8 @@ _MOST_COMPARED = 10  # classes
 
 def look_random(probabilities: Tensor, labelled: Tensor) -> bool:
     """Whether the labelled rows' outputs are like the others'. Rows that an alert picked for review are not."""
+    from scipy.stats import mannwhitneyu
+
     if labelled.all() or probabilities.shape[1] < 2:
         return True
     likeliest = probabilities.sum(0).argsort(descending=True)[:_MOST_COMPARED]
@@ -31,7 +33,7 @@ def powered_mix(
     """Prediction-powered inference: the (3, K) shares and their intervals' ends, and each share's worth in labels.
 
     Each class's share among the labels is corrected by how far those rows' probabilities lie from all the rows'.
-    Its interval is Wilson's for the number of labels that would be as precise. `labels` is -1 for an unknown class.
+    Its interval is Wilson's for the number of labels that would be as precise. `labels` may hold UNKNOWN.
     """
     rows, count = len(probabilities), len(labels)
     seen = probabilities[labelled]
@@ -60,9 +62,9 @@ def _wilson(share: Tensor, size: Tensor, confidence: float) -> Tensor:
     return ((share + ratio / 2 + torch.stack([-half, half])) / (1 + ratio)).clamp(0, 1)
 
 
-def refit(logits: Tensor, labels: Tensor, *, drifted: bool) -> tuple[float, Tensor]:
+def refit(logits: Tensor, labels: Tensor, *, drifted: bool) -> Adjustment:
     """The most probable slope and biases for these logits, under a prior that holds them near "no change"."""
     classes, (slope_sd, bias_sd) = logits.shape[1], _DRIFTED_SD if drifted else _STEADY_SD
     precision = logits.new_tensor([slope_sd**-2] + [bias_sd**-2] * classes)
     parameters = Objective(logits, labels, logits.new_zeros(classes), precision, torch.zeros_like(precision)).solve()[0]
-    return float(parameters[0]), parameters[1:]
+    return Adjustment(float(parameters[0]), parameters[1:])

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,33 @@ import torch
 from torch import Tensor
 
 from rs_lightning.errors import InputError
+from rs_lightning.numerics.class_names import UNKNOWN, UNLABELLED, find_classes, flat_values, is_missing, spelling
+from rs_lightning.numerics.tensors import as_tensor
 from rs_lightning.solver.likelihood import bad_row, for_float64
-from rs_lightning.tensors import as_tensor
 
-UNKNOWN, UNLABELLED = -1, -2  # in place of a label's column
 _SUM_TOLERANCE = 0.05  # probabilities that were rounded for a file, or held in bfloat16, still pass
 
 
-def read_outputs(outputs: Any, logits: bool, columns: int | None = None) -> Tensor:
+def named_classes(outputs: Any, classes: Collection[Any]) -> list[Any] | None:
+    """The class of each column, if this is a data frame whose columns name them all. A default 0, 1, 2 names none."""
+    names = list(getattr(outputs, "column_names", getattr(outputs, "columns", ())))
+    if names == list(range(len(names))) or len(names) != len(classes):
+        return None
+    known = list(classes)
+    for spelled in (names, [str(name).removeprefix("p_") for name in names]):  # the second as rs-predict writes them
+        found = find_classes(spelled, known, spelling).tolist()
+        if sorted(found) == list(range(len(known))):
+            return [known[code] for code in found]
+    return None
+
+
+def read_outputs(outputs: Any, logits: bool, classes: Sequence[Any] | None = None) -> Tensor:
     """The outputs as an (N, K) tensor. A vector is the second of two classes, as binary models give it."""
     values = for_float64(as_tensor(outputs, "outputs").detach())
+    columns = None if classes is None else len(classes)
+    if classes and (named := named_classes(outputs, classes)):
+        places = {name: place for place, name in enumerate(named)}
+        values = values[:, [places[name] for name in classes]]
     if values.ndim == 1 and columns in (None, 2):
         values = values.double()
         values = torch.stack([torch.zeros_like(values) if logits else 1 - values, values], 1)
@@ -53,33 +71,14 @@ def log_probabilities(values: Tensor, logits: bool) -> Tensor:
     return logs.log_softmax(1).nan_to_num_(nan=-math.inf, neginf=-math.inf)
 
 
-def is_missing(value: Any) -> bool:
-    """None, NaN, pandas's NA and NaT, and empty text."""
-    if isinstance(value, str):
-        return not value
-    return value is None or type(value).__name__ == "NAType" or bool(np.any(value != value))
-
-
-def text_of(value: Any) -> str:
-    """A value as a file would hold it, where 1.0 and 1 are the same class."""
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return str(int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else value)
-
-
 def _plain_list(values: Any, name: str, *, gaps: bool = False) -> list[Any]:
     """With `gaps`, a missing entry is None."""
-    array = np.asarray(values.tolist() if isinstance(values, Tensor) else values, dtype=object)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise InputError(f"{name} must be a flat list of class names or numbers, but has shape {array.shape}.")
-    items = [item.item() if isinstance(item, np.generic) else item for item in array]
+    items = [item.item() if isinstance(item, np.generic) else item for item in flat_values(values, name)]
     for position, item in enumerate(items):
         if gaps and is_missing(item):
             items[position] = None
         elif isinstance(item, bytes):
-            items[position] = text_of(item)
+            items[position] = item.decode(errors="backslashreplace")
         elif not isinstance(item, str | int | float) or item != item:
             raise InputError(f"Entry {position} of {name} is {item!r}, not text or a number. Drop or mend it.")
     return items
@@ -92,12 +91,19 @@ def _one_per_row(labels: Any, rows: int, *, gaps: bool) -> list[Any]:
     return labels
 
 
-def label_columns(labels: Any, classes: Any, shape: torch.Size) -> tuple[list[Any], Tensor]:
+def stated_classes(outputs: Any, labels: Any, classes: Any) -> list[Any] | None:
+    """As the user lists them, or else as a data frame's columns name the labels."""
+    if classes is not None:
+        return _plain_list(classes, "classes")
+    return named_classes(outputs, set(_plain_list(labels, "labels"))) if hasattr(outputs, "columns") else None
+
+
+def label_columns(labels: Any, classes: list[Any] | None, shape: torch.Size) -> tuple[list[Any], Tensor]:
     """The columns' classes, and each label's column: UNKNOWN for a class that the model does not know."""
     rows, columns = shape
     labels = _one_per_row(labels, rows, gaps=False)
     seen = set(labels)
-    names = _guess_classes(seen, columns) if classes is None else _plain_list(classes, "classes")
+    names = _guess_classes(seen, columns) if classes is None else classes
     if len(names) != columns or len(set(names)) != columns:
         raise InputError(f"classes must name each of the {columns} columns once, but has {len(set(names))} names.")
     column = _match(seen, names)
@@ -117,8 +123,9 @@ def partial_label_columns(labels: Any, classes: list[Any], rows: int) -> tuple[T
 
 def _match(seen: set[Any], names: list[Any]) -> dict[Any, int]:
     """Labels name their classes, as 1 names "1". Only if they do not all do so may they be the columns' numbers."""
-    index = {text_of(name): i for i, name in enumerate(names)} | {name: i for i, name in enumerate(names)}
-    column = {label: i for label in seen if (i := index.get(label, index.get(text_of(label)))) is not None}
+    labels = list(seen)
+    found = find_classes(labels, names, spelling).tolist()
+    column = {label: code for label, code in zip(labels, found, strict=True) if code != UNKNOWN}
     if len(column) < len(seen) and all(isinstance(name, str) for name in names) and seen <= set(range(len(names))):
         return {label: int(label) for label in seen}
     if seen and not column:
@@ -132,8 +139,8 @@ def _guess_classes(seen: set[Any], columns: int) -> list[Any]:
         return sorted(seen)  # scikit-learn's order
     if seen <= set(range(columns)):
         if len(seen) > 1 and 0 not in seen:
-            warnings.warn(
-                "No label is 0, yet labels are read as 0 to K − 1. If they start at 1, pass classes=.", stacklevel=4
+            raise InputError(
+                f"No label is 0, so the {columns} columns may stand for the classes from 0 or from 1. Pass classes=."
             )
         return list(range(columns))
     raise InputError(

@@ -2,18 +2,20 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from rs_lightning.errors import InputError
-from rs_lightning.files import check_format
 from rs_lightning.shift.estimates import widen
 from rs_lightning.shift.label_shift import LabelShift
 from rs_lightning.shift.outputs import like_outputs
 from rs_lightning.shift.verdict import check_adapt
+from rs_lightning.solver.responsibility import pull
+from rs_lightning.stored.files import check_format
+from rs_lightning.stored.migrations.shift import current_tracker
 
 _FORMAT = 1
 _HORIZONS = torch.tensor([16.0 * 2**power for power in range(11)], dtype=torch.float64)  # in rows
@@ -41,14 +43,12 @@ class PriorTracker:
         reasons: Sentences on what has lately changed besides the mix.
     """
 
-    # Defaults, which a tracker that was pickled without them falls back on.
-    reasons: Sequence[str] = ()
-    _recent: Mapping[str, np.ndarray] = {}  # the check's tallies, which fade
-
     def __init__(self, shift: LabelShift) -> None:
         if not isinstance(shift, LabelShift):
             raise InputError(f"PriorTracker needs the result of LabelShift.fit, not a {type(shift).__name__}.")
         self.shift, self.rows = shift, 0
+        self.reasons: list[str] = []
+        self._recent: dict[str, np.ndarray] = {}  # the check's tallies, which fade
         trained = torch.from_numpy(shift.trained)
         self._known = trained > 0
         trained = trained[self._known]
@@ -104,11 +104,11 @@ class PriorTracker:
         mixes = before + likelihood.sum(0)
         for _ in range(_ITERATIONS):  # the responsibility map with memory, for every candidate at once
             used = mixes
-            density = used @ likelihood.T
-            new = used * (density.reciprocal() @ likelihood)
+            density, _, pulled = pull(likelihood, likelihood.T, used.T)
+            new = used * pulled.T
             mixes = before + new
         # Cheeseman and Stutz's approximation of the batch's probability under each candidate's Dirichlet.
-        evidence = density.log().sum(1) - (new * used.log()).sum(1) + _log_beta(mixes) - _log_beta(before)
+        evidence = density.log().sum(0) - (new * used.log()).sum(1) + _log_beta(mixes) - _log_beta(before)
         switched = -math.expm1(-rows / _ROWS_PER_SWITCH)
         weights = (1 - switched) * self._weights + switched / len(self._weights)
         self._weights = (weights.log() + evidence.cpu()).softmax(0)
@@ -129,13 +129,14 @@ class PriorTracker:
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
         check_format(state, _FORMAT, "The tracker's state")
+        state = current_tracker(state)
         try:
             self = cls(LabelShift.from_state_dict(state["shift"]))
             counts, weights = (torch.tensor(state[key], dtype=torch.float64) for key in ("counts", "weights"))
             if counts.shape != self._counts.shape or weights.shape != self._weights.shape:
                 raise ValueError("its sizes disagree")
             self.rows, self._counts, self._weights = int(state["rows"]), counts, weights
-            self._recent = {name: np.array(found, dtype=float) for name, found in dict(state.get("recent", {})).items()}
+            self._recent = {name: np.array(found, dtype=float) for name, found in dict(state["recent"]).items()}
             self._review()
         except InputError:
             raise

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from rich.cells import cell_len
 
+from rs_lightning.display.terminal import printable
 from rs_lightning.errors import InputError
-from rs_lightning.terminal import printable
+from rs_lightning.numerics.mix import Adjustment
 
 _MOST_LINES = 60
 # "No shift" needs the intervals to rule out that a share has doubled, or moved by the second of these. A move by
@@ -65,12 +65,11 @@ class ShiftEstimate:
     unchanged: bool
     identifiable: bool
     rows: int
-    # Plain defaults, which an estimate that was pickled without these fields falls back on.
     trusted: bool = True
     reasons: Sequence[str] = ()
     checked: str = "nothing"
     labelled: int = 0
-    refit: tuple[float, np.ndarray] | None = None
+    refit: Adjustment | None = None
     forced: np.ndarray | None = None
 
     @property
@@ -117,6 +116,8 @@ class ShiftEstimate:
         return "\n".join(lines)
 
     def _table(self) -> list[str]:
+        from rich.cells import cell_len
+
         shown = np.sort(np.argsort(-abs(self.prior - self.trained), kind="stable")[:_MOST_LINES])
         names = ["class", *(printable(str(self.classes[k])) for k in shown)]
         width = max(map(cell_len, names))

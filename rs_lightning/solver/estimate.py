@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from rs_lightning.errors import InputError, suggestion
-from rs_lightning.mix import as_shares
+from rs_lightning.numerics.mix import as_shares
+from rs_lightning.numerics.tensors import as_tensor, nonnegative
 from rs_lightning.solver import methods
 from rs_lightning.solver.curvature import hessian
 from rs_lightning.solver.gradient import ImplicitPrior
 from rs_lightning.solver.likelihood import Likelihood, Point, for_float64
-from rs_lightning.tensors import as_tensor, nonnegative
 
 # Each method with its default limit on steps.
 _METHODS = {

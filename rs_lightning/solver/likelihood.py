@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from rs_lightning.errors import InputError
+from rs_lightning.solver.responsibility import pull
 
 # A CPU block stays in cache between its two products; a GPU block is large enough to hide the launches.
 _CPU_BLOCK, _GPU_BLOCK = 2**18, 2**26
@@ -78,12 +79,12 @@ class Likelihood:
             yield span, self._kept[index] if index < len(self._kept) else self._exponentiate(span)
 
     def at(self, x: Tensor) -> Point:
-        density, pull = torch.empty_like(self.weights), torch.zeros_like(x)
+        density, pulled = torch.empty_like(self.weights), torch.zeros_like(x)
         for span, block in self.blocks():
-            pull.addmv_(block, self.weights[span] / torch.mv(block.T, x, out=density[span]))
-        gradient = pull + torch.where(self.smoothing > 0, self.smoothing / x, 0) if self.smoothed else pull
+            pulled += pull(block.T, block, x, self.weights[span], out=density[span])[2]
+        gradient = pulled + torch.where(self.smoothing > 0, self.smoothing / x, 0) if self.smoothed else pulled
         gap = float(gradient.max() * x.sum()) - 1
-        return Point(x, density, pull, gradient, math.inf if math.isnan(gap) else max(gap, 0.0))
+        return Point(x, density, pulled, gradient, math.inf if math.isnan(gap) else max(gap, 0.0))
 
     def iterate(self, point: Point) -> Point:
         """One application of the responsibility map."""

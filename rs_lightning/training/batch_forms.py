@@ -1,11 +1,14 @@
-"""The forms that users' loaders, batches and backbones take."""
+"""The forms that users' loaders and batches take."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils.data import DistributedSampler, IterableDataset, RandomSampler, SequentialSampler, SubsetRandomSampler
 
+from rs_lightning.data.group_batches import Grouped
 from rs_lightning.errors import InputError
+from rs_lightning.heads.base import names_groups
 
 _LABEL_KEYS = ("labels", "label", "target", "targets", "y")
 ONE_LOADER = (
@@ -38,21 +41,25 @@ def labelled(batch: Any) -> tuple[Any, Tensor]:
     return inputs, labels if labels.is_floating_point() else labels.long()
 
 
-def backbone_logits(backbone: nn.Module, inputs: Any) -> Tensor:
-    """A dict becomes keyword arguments, unless its one key is not the backbone's. A tuple becomes positional ones."""
-    if isinstance(inputs, Mapping):
-        code = getattr(backbone.forward, "__code__", None)
-        by_name = len(inputs) > 1 or (code is not None and next(iter(inputs)) in code.co_varnames)
-        output = backbone(**inputs) if by_name else backbone(*inputs.values())
-    else:
-        output = backbone(*inputs) if isinstance(inputs, tuple | list) else backbone(inputs)
-    logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
-    if not isinstance(logits, Tensor):
-        raise InputError(f"The backbone must return logits, or an object with .logits. Got {type(output).__name__}.")
-    return logits
+def without_groups(inputs: Any, backbone: nn.Module) -> tuple[list[Any], Tensor | None]:
+    """The inputs in the pieces that the backbone is to take, and the rows' groups if the batch has any."""
+    if isinstance(inputs, Grouped):
+        return list(zip(*(part.split(inputs.size) for part in inputs.inputs), strict=True)), inputs.groups
+    if not (isinstance(inputs, Mapping) and "groups" in inputs):
+        return [inputs], None
+    return [{k: v for k, v in inputs.items() if k != "groups" or names_groups(backbone)}], inputs["groups"]
 
 
 def each_loader(loaders: Any) -> list[Any]:
     if isinstance(loaders, Mapping):
         return list(loaders.values())
     return list(loaders) if isinstance(loaders, list | tuple) else getattr(loaders, "flattened", [loaders])
+
+
+def resamples(loader: Any) -> bool:
+    """Whether it has a sampler that may draw some examples more often than others."""
+    batches = getattr(loader, "batch_sampler", None)
+    if batches is None or isinstance(loader.dataset, IterableDataset):
+        return False
+    even = (SequentialSampler, RandomSampler, SubsetRandomSampler, DistributedSampler)
+    return type(getattr(batches, "sampler", None)) not in even

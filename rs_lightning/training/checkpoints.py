@@ -4,6 +4,8 @@ import io
 import pickle
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,12 +14,12 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch import nn
 
 from rs_lightning import heads
+from rs_lightning.config.targets import parameters
 from rs_lightning.errors import InputError
-from rs_lightning.files import check_format, replacing
-from rs_lightning.targets import parameters
+from rs_lightning.stored.files import check_format, replacing
+from rs_lightning.stored.migrations.checkpoints import SECTION, current_checkpoint
 
 CHECKPOINT_FORMAT = 1
-SECTION = "rs_lightning"
 
 
 class DamagedCheckpoint(InputError):
@@ -29,7 +31,7 @@ def read_checkpoint(path: str | Path | IO[bytes], map_location: Any = "cpu") -> 
     try:
         if not _passes_checksums(path):
             raise damaged
-        checkpoint = torch.load(path, map_location=map_location, weights_only=True)
+        checkpoint = _load(path, map_location)
     except FileNotFoundError:
         raise InputError(f"There is no checkpoint at {path}. Check the path.") from None
     except PermissionError:
@@ -42,17 +44,36 @@ def read_checkpoint(path: str | Path | IO[bytes], map_location: Any = "cpu") -> 
             ) from error
         raise damaged from error
     check_format(checkpoint.get(SECTION) if isinstance(checkpoint, dict) else None, CHECKPOINT_FORMAT, path)
-    return checkpoint
+    return current_checkpoint(checkpoint)
+
+
+def _load(path: str | Path | IO[bytes], map_location: Any) -> Any:
+    """torch raises alike for a damaged file and for a missing or full device. Only the first fails on the CPU."""
+    try:
+        with _rewinding(path):
+            return torch.load(path, map_location=map_location, weights_only=True)
+    except RuntimeError as error:
+        torch.load(path, map_location="cpu", weights_only=True)
+        raise InputError(
+            f"Cannot load {path} with map_location={map_location!r}: {str(error).splitlines()[0]} "
+            'The file is sound, and loads with map_location="cpu".'
+        ) from error
 
 
 def _passes_checksums(path: str | Path | IO[bytes]) -> bool:
     """torch writes a checksum for each tensor, unless it was told not to, and never reads them."""
-    start = None if isinstance(path, str | Path) else path.tell()
     try:
-        with zipfile.ZipFile(path) as archive:
+        with _rewinding(path), zipfile.ZipFile(path) as archive:
             return not any(entry.CRC for entry in archive.infolist()) or archive.testzip() is None
     except (zipfile.BadZipFile, zlib.error, ValueError):
         return False
+
+
+@contextmanager
+def _rewinding(path: str | Path | IO[bytes]) -> Iterator[None]:
+    start = None if isinstance(path, str | Path) else path.tell()
+    try:
+        yield
     finally:
         if start is not None:
             path.seek(start)  # type: ignore[union-attr]

@@ -1,7 +1,7 @@
 """The LightningModule: any backbone with any head."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from inspect import Parameter
 from pathlib import Path
 from typing import IO, Any, Self
@@ -10,21 +10,24 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from rs_lightning.backbones.calling import backbone_logits, refuse_probabilities
 from rs_lightning.backbones.rebuilding import rebuild
+from rs_lightning.config.targets import parameters
 from rs_lightning.errors import InputError
-from rs_lightning.files import check_format
 from rs_lightning.heads import Head
 from rs_lightning.heads.foreign import as_head
 from rs_lightning.metrics import counted_samples
-from rs_lightning.mix import Mix
-from rs_lightning.targets import parameters
-from rs_lightning.training.batch_forms import backbone_logits, each_loader, inputs_and_labels, labelled
-from rs_lightning.training.checkpoints import CHECKPOINT_FORMAT, SECTION, head_config, read_checkpoint
+from rs_lightning.numerics.mix import Mix
+from rs_lightning.stored.files import check_format
+from rs_lightning.stored.migrations.checkpoints import SECTION
+from rs_lightning.training.batch_forms import each_loader, inputs_and_labels, labelled, resamples, without_groups
+from rs_lightning.training.checkpoints import CHECKPOINT_FORMAT, head_config, read_checkpoint
 from rs_lightning.training.evaluation import Evaluation, not_padding
 from rs_lightning.training.label_tally import LabelTally
-from rs_lightning.training.loss import mean_loss
+from rs_lightning.training.loss import Loss, check_own_loss, mean_loss
+from rs_lightning.training.modes import refuse_adjusting_in_training_only, wake
+from rs_lightning.training.optimizing import is_timms, scheduling, step_timms, total_steps
 
 
 class Classifier(LightningModule):
@@ -40,6 +43,7 @@ class Classifier(LightningModule):
         scheduler: Makes a scheduler, or Lightning's dict for one, from the optimizer. One that takes `total_steps`
             is given that and steps with each batch; any other steps with each epoch.
         lr: The learning rate, if not the optimizer's own.
+        loss: In place of cross-entropy, `loss(logits, target)` of the head's output: a mean over the batch.
         confusion: False leaves the K × K matrix out of `scores`.
 
     >>> from rs_lightning import ResponsibleHead
@@ -57,6 +61,7 @@ class Classifier(LightningModule):
         optimizer: Callable[..., Optimizer] = torch.optim.Adam,
         scheduler: Callable[..., Any] | None = None,
         lr: float | None = None,
+        loss: Loss | None = None,
         label_smoothing: float = 0.0,
         ignore_index: int = -100,
         confusion: bool = True,
@@ -68,38 +73,57 @@ class Classifier(LightningModule):
             raise InputError(f"label_smoothing must be from 0 to below 1, got {label_smoothing}.")
         self.backbone = backbone
         self.head = head
-        count = len(as_head(head).prior)
+        count = len(self.typed_head.prior)
         self.classes = [str(name) for name in (range(count) if classes is None else classes)]
         if len(self.classes) != count or len(set(self.classes)) != count:
             raise InputError(f"The head has {count} classes, so it needs {count} distinct names. Got {self.classes}.")
+        if loss is not None:
+            check_own_loss(loss, self.typed_head, label_smoothing)
         self.lr = lr
         self.label_smoothing = label_smoothing
         self.ignore_index = ignore_index
         self.confusion = confusion
         self.scores: dict[str, dict[str, dict[str, Tensor]]] = {}
         self.backbone_config: dict[str, Any] | None = None  # set by a run, so that its checkpoints load on their own
-        self._make_optimizer, self._make_scheduler = optimizer, scheduler
+        self.train_counts: list[int] | None = None  # with them, many-, medium- and few-shot recall are logged
+        self._make_optimizer, self._make_scheduler, self._own_loss = optimizer, scheduler, loss
         self._evaluations: dict[int, Evaluation] = {}
         self._loss_sum: Tensor | float = 0.0
         self._batches = 0
         self._tally: LabelTally | None = None
+        self._logits_unchecked = False
+
+    @property
+    def typed_head(self) -> Head:
+        """`head` with all of a `Head`'s members, whatever module it is."""
+        return as_head(self.head)
 
     def forward(self, inputs: Any, *, prior: Mix | str = "trained") -> Tensor:
         """Logits under "trained", "uniform", or given counts or shares."""
-        return as_head(self.head).under_prior(self.logits(inputs), prior)
+        return self.typed_head.under_prior(self.logits_in_groups(inputs), prior)
 
     def logits(self, inputs: Any) -> Tensor:
         """The backbone's own logits, in float32 at least. Every step calls this, so it is the method to override."""
         logits = backbone_logits(self.backbone, inputs)
         return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
+    def logits_in_groups(self, inputs: Any, target: Tensor | None = None) -> Tensor:
+        """`logits`, with what each row's group adds under a head that takes groups. Ignored rows add nothing."""
+        logits, groups = self._logits_and_groups(inputs)
+        if groups is None:
+            return logits
+        mask = None if target is None else counted_samples(logits, target, self.ignore_index)
+        return self.typed_head.in_groups(logits, groups, mask)
+
     def on_fit_start(self) -> None:
         # Lightning leaves modules as it finds them, and pretrained models arrive in eval mode. A single layer or a
         # frozen part in eval mode is the user's choice, and stays so.
         self.training = True
         self.head.train()
-        _wake(self.backbone, not self.backbone.training)
-        shares = as_head(self.head).training_mix
+        wake(self.backbone, not self.backbone.training)
+        refuse_adjusting_in_training_only(self.typed_head)
+        self._logits_unchecked = True
+        shares = self.typed_head.training_mix
         if self.label_smoothing / len(shares) > shares[shares > 0].min():
             warnings.warn(
                 f"label_smoothing={self.label_smoothing} gives the rarest class more weight than its own labels do, so "
@@ -108,13 +132,15 @@ class Classifier(LightningModule):
             )
 
     def on_train_epoch_start(self) -> None:
-        head = as_head(self.head)
-        checked = self.current_epoch == 0 and head.knows_counts and not head.resamples
-        self._tally = LabelTally(head.training_mix, self.ignore_index) if checked else None
+        self._tally = LabelTally(self.typed_head, self.ignore_index) if self.current_epoch == 0 else None
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if callable(tell := getattr(self.head, "set_progress", None)):
+            tell(self.global_step / max(1, total_steps(self.trainer, "head")))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         inputs, target = labelled(batch)
-        loss = self._loss(self.logits(inputs), target)
+        loss = self._loss(*self._logits_and_groups(inputs), target)
         if self._tally is not None:
             self._tally.add(target)
         if callable(penalty := getattr(self.backbone, "penalty", None)):
@@ -122,6 +148,8 @@ class Classifier(LightningModule):
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self._tally is not None:
+            self._tally.teach()
         if not outputs or "loss" not in outputs:  # a step that optimises by hand need not give one
             return
         loss = outputs["loss"].detach() * self.trainer.accumulate_grad_batches  # Lightning has divided it
@@ -129,6 +157,7 @@ class Classifier(LightningModule):
         # `log` costs as much as a small network's step, so it is called only when a logger will read it.
         if self.trainer.global_step % max(1, getattr(self.trainer, "log_every_n_steps", 1)) == 0:
             self.log("train/loss", loss, sync_dist=True, batch_size=1)
+            self.log("train/lr", self.trainer.optimizers[0].param_groups[0].get("lr") or 0.0, batch_size=1)
             # With `prog_bar=True`, Lightning would read this value from the device again after every later batch.
             if self.trainer.progress_bar_callback and (batch_idx + 1) % self.trainer.accumulate_grad_batches == 0:
                 self.trainer.progress_bar_metrics["train/loss"] = float(loss)
@@ -136,8 +165,8 @@ class Classifier(LightningModule):
     def on_train_epoch_end(self) -> None:
         if self._batches:
             self.log("train/epoch_loss", self._loss_sum / self._batches, sync_dist=True)
-        if self._tally is not None and (message := self._tally.contradiction(self.classes)):
-            warnings.warn(message, stacklevel=2)
+        if self._tally is not None:
+            self._tally.finish(self.classes, resampled=resamples(self.trainer.train_dataloader))
         self._loss_sum, self._batches, self._tally = 0.0, 0, None
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
@@ -167,19 +196,13 @@ class Classifier(LightningModule):
         optimizer = self._make_optimizer(weights, **({} if self.lr is None else {"lr": self.lr}))
         if self._make_scheduler is None:
             return optimizer
-        if "total_steps" in parameters(self._make_scheduler):
-            steps = self.trainer.estimated_stepping_batches
-            if not 0 <= steps < float("inf"):
-                raise InputError("This scheduler needs the number of steps. Set the Trainer's max_steps.")
-            scheduler, interval = self._make_scheduler(optimizer, total_steps=int(steps)), "step"
+        return {"optimizer": optimizer, "lr_scheduler": scheduling(self._make_scheduler, optimizer, self.trainer)}
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
+        if is_timms(scheduler):
+            step_timms(scheduler, self.trainer)
         else:
-            scheduler, interval = self._make_scheduler(optimizer), "epoch"
-        if not isinstance(scheduler, Mapping):
-            scheduler = {"scheduler": scheduler, "interval": interval}
-            if isinstance(scheduler["scheduler"], ReduceLROnPlateau):  # it steps only after epochs that validate
-                every = self.trainer.check_val_every_n_epoch or 1
-                scheduler |= {"monitor": "val/trained/nll", "frequency": every, "strict": False}
-        return {"optimizer": optimizer, "lr_scheduler": scheduler}
+            super().lr_scheduler_step(scheduler, metric)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[SECTION] = {
@@ -191,6 +214,7 @@ class Classifier(LightningModule):
                 "lr": None if self.lr is None else float(self.lr),
                 "label_smoothing": float(self.label_smoothing),
                 "ignore_index": int(self.ignore_index),
+                "confusion": bool(self.confusion),
             },
         }
 
@@ -229,16 +253,27 @@ class Classifier(LightningModule):
         model = cls(**arguments)
         model.backbone_config = saved["backbone"]
         model.on_load_checkpoint(checkpoint)
-        model.load_state_dict(checkpoint["state_dict"], strict=strict)
-        return model.to(next(iter(checkpoint["state_dict"].values())).device)
+        # Predicting needs no loss, so the state of one is left out unless it was passed.
+        state = {k: v for k, v in checkpoint["state_dict"].items() if model._own_loss or not k.startswith("_own_loss.")}
+        model.load_state_dict(state, strict=strict)
+        return model.to(next(iter(state.values())).device)
 
-    def _loss(self, logits: Tensor, target: Tensor) -> Tensor:
+    def _logits_and_groups(self, inputs: Any) -> tuple[Tensor, Tensor | None]:
+        pieces, groups = without_groups(inputs, self.backbone)
+        logits = self.logits(pieces[0]) if len(pieces) == 1 else torch.cat([self.logits(each) for each in pieces])
+        return logits, groups if self.typed_head.takes_groups else None
+
+    def _loss(self, logits: Tensor, groups: Tensor | None, target: Tensor) -> Tensor:
         mask = counted_samples(logits, target, self.ignore_index)
-        head = as_head(self.head)
-        return mean_loss(head, head(logits, mask=mask, target=target), target, mask, self.label_smoothing)
+        if self._logits_unchecked and not torch.compiler.is_compiling():
+            self._logits_unchecked = False
+            refuse_probabilities(logits)
+        head = self.typed_head
+        output = head(logits, mask=mask, target=target, **({} if groups is None else {"groups": groups}))
+        return mean_loss(head, output, target, mask, self.label_smoothing, self._own_loss)
 
     def _start_evaluations(self, loaders: Any) -> None:
-        head, count = as_head(self.head), len(each_loader(loaders))
+        head, count = self.typed_head, len(each_loader(loaders))
         self._evaluations = {
             index: Evaluation(head, self.classes, self.ignore_index, self.confusion) for index in range(count)
         }
@@ -247,22 +282,13 @@ class Classifier(LightningModule):
         inputs, target = labelled(batch)
         evaluation = self._evaluations[index]
         real = not_padding(each_loader(loaders)[index], evaluation.rows, len(target))
-        evaluation.update(self.logits(inputs), target, real)
+        evaluation.update(self.logits_in_groups(inputs, target), target, real)
 
     def _report(self, stage: str) -> None:
         """The first loader reports as `val`, and further ones as `val_1`, `val_2` and so on."""
         for index, evaluation in self._evaluations.items():
             name = f"{stage}_{index}" if index else stage
             self.scores[name] = evaluation.compute()
-            self.log_dict({f"{name}/{key}": value for key, value in evaluation.scalars().items()}, sync_dist=True)
+            scalars = evaluation.scalars(self.train_counts)
+            self.log_dict({f"{name}/{key}": value for key, value in scalars.items()}, sync_dist=True)
         self._evaluations = {}
-
-
-def _wake(module: nn.Module, asleep: bool) -> None:
-    """Put trainable parts that are wholly in eval mode into training mode."""
-    weights = list(module.parameters())
-    if weights and not any(weight.requires_grad for weight in weights):
-        return
-    module.training |= asleep
-    for child in module.children():
-        _wake(child, asleep or (not child.training and any(True for _ in child.children())))

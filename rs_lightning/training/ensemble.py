@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rs_lightning.backbones.tabular import Tabular
-from rs_lightning.heads.foreign import as_head
+from rs_lightning.data.group_batches import Grouped
 from rs_lightning.metrics import counted_samples
 from rs_lightning.training.batch_forms import labelled
 from rs_lightning.training.classifier import Classifier
@@ -39,6 +39,7 @@ class EnsembleClassifier(Classifier):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         inputs, target = labelled(batch)
+        inputs, groups = (inputs.inputs, inputs.groups) if isinstance(inputs, Grouped) else (inputs, None)
         inputs, *held_by = inputs if isinstance(inputs, tuple) else [inputs]
         count, device = self.backbone.members, target.device
         members = torch.arange(count, device=device)[:, None]
@@ -48,6 +49,10 @@ class EnsembleClassifier(Classifier):
         target = target.expand(count, -1)
         target = (target.masked_fill(members == held_by[0], self.ignore_index) if held_by else target).flatten()
         logits = self.backbone.each(inputs).flatten(0, 1).float()
-        head, mask = as_head(self.head), counted_samples(logits, target, self.ignore_index)
-        adjusted = head(logits, mask=counted.flatten() & mask, target=target) + self.repeats.log()
-        return mean_loss(head, adjusted, target, mask, self.label_smoothing) + self.backbone.penalty()
+        head, mask = self.typed_head, counted_samples(logits, target, self.ignore_index)
+        if groups is None:
+            output = head(logits, mask=counted.flatten() & mask, target=target)
+        else:  # each member has a mix of its own for each group
+            output = head(logits, mask=mask, target=target, groups=(groups * count + members).flatten())
+        loss = mean_loss(head, output + self.repeats.log(), target, mask, self.label_smoothing, self._own_loss)
+        return loss + self.backbone.penalty()

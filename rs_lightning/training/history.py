@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rs_lightning.heads import Head
 from rs_lightning.heads.foreign import as_head, is_head
-from rs_lightning.mix import FLOOR
+from rs_lightning.numerics.mix import FLOOR
 from rs_lightning.vocabulary import MOST_CLASSES_LOGGED
 
 _MOST_POINTS = 256
@@ -27,6 +27,16 @@ class Trace:
     stride: int = 1
     epoch_sum: Tensor | float = 0.0
     epoch_batches: int = 0
+    epoch_movement: Tensor | float = 0.0
+
+    def epoch_mean(self) -> list[float] | None:
+        if not self.epoch_batches:
+            return None
+        return (torch.as_tensor(self.epoch_sum).cpu().double() / self.epoch_batches).tolist()
+
+    def movement(self) -> float | None:
+        """How far the latest epoch's batches moved from the prior that they met: the mean of |log π − log π₀|."""
+        return float(self.epoch_movement) / self.epoch_batches if self.epoch_batches else None
 
     def add(self, step: int, prior: Tensor) -> None:
         if self.steps and self.steps[-1] == step:
@@ -45,6 +55,7 @@ class PriorHistory(Callback):
         self.traces: dict[str, Trace] = {}
         self._heads: dict[str, Head] = {}
         self._warned: set[str] = set()
+        self._met: dict[str, Tensor] = {}  # each head's prior before the batch
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._heads = {
@@ -59,11 +70,16 @@ class PriorHistory(Callback):
         if trainer.global_step == 0:
             self.traces = {}
         for name, head in self._heads.items():
-            self.traces.setdefault(name, Trace()).add(trainer.global_step, head.prior)
+            trace = self.traces.setdefault(name, Trace())
+            trace.add(trainer.global_step, head.prior)
+            trace.epoch_sum = torch.as_tensor(trace.epoch_sum).to(head.prior.device)  # a checkpoint's is on the CPU
 
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         for trace in self.traces.values():
-            trace.epoch_sum, trace.epoch_batches = 0.0, 0
+            trace.epoch_sum, trace.epoch_batches, trace.epoch_movement = 0.0, 0, 0.0
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
+        self._met = {name: head.prior.detach().clamp_min(FLOOR) for name, head in self._heads.items()}
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
@@ -78,6 +94,8 @@ class PriorHistory(Callback):
                 )
             trace = self.traces[name]
             trace.epoch_sum = trace.epoch_sum + head.batch_prior.detach()
+            moved = (head.batch_prior.detach().clamp_min(FLOOR) / self._met[name]).log().abs().mean()
+            trace.epoch_movement = trace.epoch_movement + moved
             trace.epoch_batches += 1
             if step % trace.stride == 0:
                 trace.add(step, head.prior)

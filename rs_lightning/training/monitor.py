@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 from lightning.pytorch import LightningModule, Trainer
-from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from rs_lightning.figures import plot_label, save_figure
+from rs_lightning.display.figures import class_colours, plot_label, save_figure
 from rs_lightning.training.history import PriorHistory, Trace
 
 _MOST_LINES = 10
@@ -39,7 +38,7 @@ def draw_prior(trace: Trace, classes: Sequence[str], true_shares: np.ndarray | N
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
     lines = []
-    for index, colour in zip(shown, colormaps["tab10"](range(_MOST_LINES)), strict=False):
+    for index, colour in zip(shown, class_colours(len(classes))[shown], strict=True):
         lines += axes.plot(trace.steps, priors[:, index], color=colour)
         if true_shares is not None and true_shares[index] > 0:
             axes.axhline(true_shares[index], color=colour, linestyle=":", linewidth=1)

@@ -1,6 +1,7 @@
 """Callbacks that make a run stoppable, and make a resumed run equal the uninterrupted one."""
 
 import signal
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,33 +10,30 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
 from lightning.pytorch.callbacks import Checkpoint
 from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.utils.data import DistributedSampler
 
 from rs_lightning.errors import InputError, Interrupted
 from rs_lightning.training.best_epoch import BestEpoch
-from rs_lightning.training.checkpoints import read_checkpoint
+from rs_lightning.training.checkpoints import DamagedCheckpoint, read_checkpoint
 
 BEST, LAST, INTERRUPTED = "best.ckpt", "last.ckpt", "interrupted.ckpt"
+_MOST_EPOCHS = 10**6
 _STEPS_BETWEEN_VOTES = 8  # asking all ranks whether to stop makes a GPU wait for the host
 
 
 class KeepCheckpoints(BestEpoch, Checkpoint):
-    """Writes last.ckpt at each epoch's end, and keeps the best epoch in best.ckpt.
+    """Writes last.ckpt at each epoch's end, and keeps the best epoch in best.ckpt."""
 
-    `best_resumes` promises that the weights at an epoch's end are those that were validated. best.ckpt is then
-    written at that moment too, and training can resume from it.
-    """
-
-    def __init__(self, directory: Path, monitor: str | None, patience: int | None, *, best_resumes: bool) -> None:
+    def __init__(self, directory: Path, monitor: str | None, patience: int | None) -> None:
         super().__init__(monitor, patience)
-        self.directory, self.best_resumes = directory, best_resumes
+        self.directory = directory
         self._plateau_metric: float | None = None
         self._stopping = False  # Lightning's own checkpoint forgets that a callback asked to stop
         self._trained = False
 
     def keep(self, trainer: Trainer, module: LightningModule) -> None:
         # Not the weights alone: only a whole checkpoint gets the averaged weights that an EMA callback validated.
-        if not self.best_resumes:
-            trainer.save_checkpoint(self.directory / BEST, weights_only=False)
+        trainer.save_checkpoint(self.directory / BEST, weights_only=False)
 
     def restore(self, trainer: Trainer, module: LightningModule) -> int:
         path = self.directory / (LAST if self.best_epoch is None else BEST)
@@ -53,8 +51,6 @@ class KeepCheckpoints(BestEpoch, Checkpoint):
             if due and config.reduce_on_plateau and config.monitor in trainer.callback_metrics:
                 self._plateau_metric = float(trainer.callback_metrics[config.monitor])
         self._stopping, self._trained = trainer.should_stop, True
-        if self.best_resumes and self.best_epoch == trainer.current_epoch:
-            trainer.save_checkpoint(self.directory / BEST, weights_only=False)
         trainer.save_checkpoint(self.directory / LAST, weights_only=False)
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -70,12 +66,36 @@ class KeepCheckpoints(BestEpoch, Checkpoint):
         trainer.should_stop |= self._stopping
 
     def state_dict(self) -> dict[str, Any]:
-        best = {"best_score": self.best_score, "best_epoch": self.best_epoch, "best_resumes": self.best_resumes}
+        best = {"best_score": self.best_score, "best_epoch": self.best_epoch}
         return best | {"waited": self.waited, "stopping": self._stopping, "plateau_metric": self._plateau_metric}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.best_score, self.best_epoch, self.waited = state["best_score"], state["best_epoch"], state.get("waited", 0)
-        self._plateau_metric, self._stopping = state["plateau_metric"], state.get("stopping", False)
+        self.best_score, self.best_epoch, self.waited = state["best_score"], state["best_epoch"], state["waited"]
+        self._plateau_metric, self._stopping = state["plateau_metric"], state["stopping"]
+
+
+def sound_checkpoint(path: Path) -> dict[str, Any] | None:
+    """None if it is missing or damaged."""
+    try:
+        return read_checkpoint(path) if path.exists() else None
+    except DamagedCheckpoint:
+        warnings.warn(f"{path} is damaged, so the run does without it.", stacklevel=2)
+        return None
+
+
+def resume_point(directory: Path, epochs: int | None) -> Path | None:
+    """The checkpoint from which a run of `epochs` ends as if nothing had happened, if there is one."""
+    if (last := sound_checkpoint(directory / LAST)) is None:
+        return None
+    # SWA's average replaces the weights after the last checkpoint is written.
+    if "StochasticWeightAveraging" in last["callbacks"] and last["epoch"] + 1 == epochs:
+        return None
+    if (best_epoch := last["callbacks"].get("KeepCheckpoints", {}).get("best_epoch")) is not None:
+        best = sound_checkpoint(directory / BEST)
+        # A later one was written just before a stop, and resuming writes it again.
+        if best is None or best["epoch"] < best_epoch:
+            return None
+    return directory / LAST
 
 
 class SeedEachEpoch(Callback):
@@ -87,6 +107,8 @@ class SeedEachEpoch(Callback):
     def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
         entropy = np.random.SeedSequence([self.seed, trainer.current_epoch, trainer.global_rank])
         seed_everything(int(entropy.generate_state(1)[0]), verbose=False)
+        if isinstance(sampler := getattr(trainer.train_dataloader, "sampler", None), DistributedSampler):
+            sampler.seed = self.seed * _MOST_EPOCHS % 2**63  # the same on all ranks; it adds the epoch
         # Lightning opens the loader before this hook in the first epoch that it runs and after it in the others, and a
         # DataLoader draws a seed on opening. Opening it here makes every epoch alike.
         fetcher = getattr(trainer.fit_loop, "_data_fetcher", None)  # private: without it, only exact resuming is lost

@@ -13,7 +13,7 @@ from rs_lightning.data.array_files import array_chunks, array_inputs
 from rs_lightning.data.encoders.base import Encoder
 from rs_lightning.data.inputs import FileOptions, Inputs
 from rs_lightning.errors import InputError
-from rs_lightning.tensors import sent
+from rs_lightning.numerics.tensors import sent
 
 _CHANNELS = (1, 2, 3, 4)
 _SAMPLE_VALUES = 20_000_000  # enough for a mean and a deviation, without a float copy of all the data
@@ -29,11 +29,6 @@ class ArrayEncoder(Encoder):
     mean: list[float]
     deviation: list[float]
 
-    def __post_init__(self) -> None:
-        # A constant feature's deviation is rounding noise, and no scale. Models of format 1 may hold one.
-        noise = np.less_equal(self.deviation, np.abs(self.mean) * np.finfo(np.float32).eps)
-        self.deviation = np.where(noise, np.maximum(self.deviation, 1.0), self.deviation).tolist()
-
     @classmethod
     def fit(cls, raw: np.ndarray, standardize: bool = True) -> Self:
         shape = list(raw.shape[1:])
@@ -42,7 +37,8 @@ class ArrayEncoder(Encoder):
         sample = channels_first(raw[:: max(1, raw.size // _SAMPLE_VALUES) if raw.ndim > 2 else 1])
         axes = (0, *range(2, sample.ndim))
         mean, deviation = sample.mean(axes, dtype=np.float64), sample.std(axes, dtype=np.float64)
-        return cls(shape, mean.tolist(), deviation.tolist())
+        noise = deviation <= np.abs(mean) * np.finfo(np.float32).eps  # of a constant feature, and no scale
+        return cls(shape, mean.tolist(), np.where(noise, np.maximum(deviation, 1.0), deviation).tolist())
 
     def encode(self, raw: Any) -> Tensor:
         raw = np.asarray(raw)

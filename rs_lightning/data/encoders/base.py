@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rs_lightning.data.inputs import FileOptions, Inputs
 from rs_lightning.errors import InputError
+from rs_lightning.stored.migrations.preprocessing import current_preprocessing
 
 Move = Callable[[Tensor], Tensor]  # to the backbone's device
 
@@ -103,4 +104,5 @@ class Encoder(ABC):
 
 
 def restore_encoder(kind: str | None, state: Mapping[str, Any] | None, input_shape: list[int] | None) -> Encoder:
+    state = current_preprocessing(kind, None if state is None else dict(state))
     return {encoder.kind: encoder for encoder in Encoder.__subclasses__()}[kind].restored(state, input_shape)

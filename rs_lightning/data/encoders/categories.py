@@ -4,7 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
+from rs_lightning.data.labels import spelling
 from rs_lightning.data.tables.cells import MISSING, unpadded
 
 UNSEEN = -1
@@ -17,9 +19,12 @@ class Categories:
         usual = next((code for code, category in enumerate(known) if category in MISSING), UNSEEN)
         self._codes = dict.fromkeys(MISSING, usual) | {category: code for code, category in enumerate(known)}
         self._known = known
+        self._cased = {category.casefold() for category in known if category != category.casefold()}
 
-    def code(self, category: str) -> int:
+    def code(self, cell: Any, category: str) -> int:
         """By its spelling; failing that, the only one that differs by the zeros which one side has lost."""
+        if category in self._cased:
+            return self._codes.get(spelling(cell), UNSEEN)
         if category in self._codes:
             return self._codes[category]
         alike = self.alike(category)

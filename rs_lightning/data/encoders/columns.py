@@ -1,7 +1,9 @@
 """Deciding from the training rows whether a column holds numbers, categories, or nothing that a model should see."""
 
+import math
 import re
 import warnings
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +11,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rs_lightning.data.tables.cells import MISSING, Cells, declares_categories, is_text, parse_numbers
+from rs_lightning.data.labels import spelling
+from rs_lightning.data.tables.cells import MISSING, Cells, category_of, declares_categories, is_text, parse_numbers
 from rs_lightning.data.tables.rows import Rows
 from rs_lightning.errors import InputError
 
 Column = dict[str, Any]  # an entry in the encoder's state
 
-# Past this many categories, one needs a few rows to be learned from.
-_ANY_CATEGORIES, _FEWEST_ROWS = 100, 3
+_MOST_COMMON = 100
 # With no more distinct values than this, a column is never taken for an identifier or for spoilt numbers.
 _FEW_VALUES = 20
 _PROBE = 2000
+_COMMON_ROWS = 40  # Among many categories, one with fewer rows is rare.
 # A normal distribution has kurtosis 3, and an exponential one 9.
 _HEAVY_TAILS = 10
 _LARGEST = 1e100  # well below where a variance overflows
@@ -50,32 +53,44 @@ class Describer:
     compress: bool = True
     max_categories: int | None = None
 
-    def column(self, name: str, kind: str | None) -> Column:
+    def columns(self, name: str, kind: str | None) -> list[Column]:
         """`kind` is "numeric", "categorical", or None to infer it."""
         if kind == "numeric":
-            return self.numeric(name, self.rows.numbers(name))
+            return self._numbers_and_words(name, *self.rows.try_numbers(name))
         cells = self.rows.stored(name)
         if _holds_lists(cells):
             raise Unusable("holds lists")
         if kind == "categorical":
-            return self.categorical(name, *self.rows.categories(name))
+            return [self.categorical(name, *self._declared_categories(name))]
         if name.startswith(("Unnamed: ", "__index_level_")):  # pandas's row numbers, most often
             raise Unusable("has no name")
-        if not isinstance(cells, np.ndarray) and pa.types.is_temporal(cells.type):
+        if not isinstance(cells, np.ndarray) and (pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
             raise HoldsDates
+        if declares_categories(cells):  # A Parquet file or a DataFrame is believed.
+            return [self._inferred_categories(name, *self._declared_categories(name), None)]
         doubt = None
-        # A Parquet file or a DataFrame that declares categories is believed.
-        if not declares_categories(cells) and not _mostly_words(cells):
+        if not _lacks_numbers(cells):
             values, unread = self.rows.try_numbers(name)
+            padded = _first_padded(cells)
             if unread.any():
-                doubt = self._stray_text(name, values, unread)
+                if padded is None and self._has_amounts(name, values, unread):
+                    return self._numbers_and_words(name, values, unread)
+                if np.isfinite(values).sum() > unread.sum():
+                    doubt = f"{self.rows.complaint(name, int(unread.argmax()))} is not a number, but most cells are."
             elif _is_identifier(name, values):
                 raise Unusable("looks like an identifier")
-            elif (padded := _first_padded(cells)) is None:
-                return self.numeric(name, values)
+            elif padded is None:
+                return [self.numeric(name, values)]
             else:
                 doubt = f"{self.rows.complaint(name, padded)} starts with a zero, as a code does."
-        return self._inferred_categories(name, doubt)
+        column = self._inferred_categories(name, *self.rows.categories(name), doubt)
+        if twins := _twins(self.rows.categories(name, spelling)[1]):
+            warnings.warn(
+                f"{self.rows.origin}, column {name!r}: spellings that differ only in case are one category, such as "
+                f"{twins[0]!r} and {twins[1]!r}. To keep them apart, list the column in {self.rows.prefix}categorical.",
+                stacklevel=2,
+            )
+        return [column]
 
     def numeric(self, name: str, values: np.ndarray) -> Column:
         present = values[~np.isnan(values)]
@@ -105,20 +120,29 @@ class Describer:
         commonest = sorted((c for c in counts if counts[c]), key=lambda category: (-counts[category], category))
         if len(commonest) == 1:
             raise Unusable("is empty" if commonest == [""] else "has a single value")
-        learnable = [c for rank, c in enumerate(commonest) if rank < _ANY_CATEGORIES or counts[c] >= _FEWEST_ROWS]
-        kept = learnable[: self.max_categories or _ANY_CATEGORIES]
-        if (lost := sum(counts[category] for category in learnable[len(kept) :])) > len(codes) / 20:
+        kept = commonest[: self.max_categories or _MOST_COMMON]
+        if (lost := sum(counts[category] for category in commonest[len(kept) :])) > len(codes) / 20:
             warnings.warn(
                 f"{self.rows.origin}, column {name!r}: {lost:,} training rows have none of the {len(kept):,} commonest "
-                f"categories, so theirs are not told apart. data.max_categories={len(learnable)} would keep them.",
+                f"categories, so theirs are not told apart. {self.rows.prefix}max_categories={len(commonest)} would "
+                "keep them.",
                 stacklevel=2,
             )
         gaps = sum(counts.get(word, 0) for word in MISSING) / len(codes)
-        return {"name": name, "categories": kept, "complete": len(kept) == len(commonest), "gaps": gaps}
+        column = {"name": name, "categories": kept, "complete": len(kept) == len(commonest), "gaps": gaps}
+        if len(kept) > _FEW_VALUES:
+            column["common"] = sum(counts[category] >= _COMMON_ROWS for category in kept[:_MOST_COMMON])
+        return column
 
-    def _inferred_categories(self, name: str, doubt: str | None) -> Column:
+    def _declared_categories(self, name: str) -> tuple[np.ndarray, list[str]]:
+        """In lower case, unless that would join two."""
+        apart = {twin.casefold() for twin in _twins(self.rows.categories(name, spelling)[1])}
+        return self.rows.categories(
+            name, lambda cell: spelling(cell) if category_of(cell) in apart else category_of(cell)
+        )
+
+    def _inferred_categories(self, name: str, codes: np.ndarray, categories: list[str], doubt: str | None) -> Column:
         """Any `doubt` is told only once the column is known to stay."""
-        codes, categories = self.rows.categories(name)
         present = np.array([category not in MISSING for category in categories])
         different = [category for category in categories if category not in MISSING]
         if 2 * sum(bool(_DATE.fullmatch(category)) for category in different[:_PROBE]) > len(different[:_PROBE]):
@@ -133,23 +157,57 @@ class Describer:
             )
         if doubt:
             warnings.warn(
-                f"{doubt} The whole column counts as categories. data.categorical confirms that, and "
-                "data.numeric overrules it.",
+                f"{doubt} The whole column counts as categories. {self.rows.prefix}categorical confirms that, and "
+                f"{self.rows.prefix}numeric overrules it.",
                 stacklevel=2,
             )
         return column
 
-    def _stray_text(self, name: str, values: np.ndarray, unread: np.ndarray) -> str | None:
-        """One slip of the keyboard must not quietly turn a column of amounts into categories."""
+    def _has_amounts(self, name: str, values: np.ndarray, unread: np.ndarray) -> bool:
+        """Whether many different numbers stand among a few words, or among a few rows of words."""
         numbers = values[~np.isnan(values)]
-        if len(numbers) <= unread.sum():
-            return None
-        complaint = f"{self.rows.complaint(name, int(unread.argmax()))} is not a number, but most of the column is."
-        if len(np.unique(numbers)) > _FEW_VALUES and unread.sum() < len(numbers) / 10:
+        if len(np.unique(numbers)) <= _FEW_VALUES:
+            return False
+        counts = np.bincount(self.rows[np.flatnonzero(unread)].categories(name)[0])
+        return unread.sum() < len(numbers) / 10 or len(counts) <= _FEW_VALUES
+
+    def _numbers_and_words(self, name: str, values: np.ndarray, unread: np.ndarray) -> list[Column]:
+        """A word that recurs, such as "unknown" or "<0.35", gets a flag. A lone one is likely a typing error."""
+        if not unread.any():
+            return [self.numeric(name, values)]
+        worded, prefix = self.rows[np.flatnonzero(unread)], self.rows.prefix
+        codes, words = worded.categories(name)
+        if (lone := np.bincount(codes)[codes] == 1).any() or len(words) > _FEW_VALUES or np.isnan(values).all():
             raise InputError(
-                f"{complaint} Mend or empty the cell, or list the column in data.categorical or data.ignore."
+                f"{worded.complaint(name, int(lone.argmax()))} is not a number. Mend or empty the cell, or list the "
+                f"column in {prefix}categorical or {prefix}ignore."
             )
-        return complaint
+        numeric = self.numeric(name, values)
+        gaps = float((np.isnan(values) & ~unread).mean())
+        return [
+            numeric | {"words": sorted(words), "gaps": gaps},
+            {"name": name, "categories": sorted(words), "flags": True},
+        ]
+
+
+def shown_name(column: Column) -> str:
+    """One of the table's columns may make several entries."""
+    return column["name"] + (f" ({column['part']})" if "part" in column else " (word)" * ("flags" in column))
+
+
+def unscaled(column: Column, value: float) -> float:
+    """The number that standardises to this value."""
+    centred = column["mean"] + value * column["std"]
+    if column["knee"]:
+        centred = math.copysign(column["knee"] * math.expm1(min(abs(centred), 200)), centred)
+    return column["median"] + centred
+
+
+def _twins(spellings: list[str]) -> list[str]:
+    """Those that differ from another only in case, each next to its twin. A gap is a gap in any case."""
+    counts = Counter(map(str.casefold, spellings))
+    twins = (name for name in spellings if counts[name.casefold()] > 1 and name.casefold() not in MISSING)
+    return sorted(twins, key=lambda name: (name.casefold(), name))
 
 
 def _holds_lists(cells: Cells) -> bool:
@@ -160,12 +218,13 @@ def _holds_lists(cells: Cells) -> bool:
     )
 
 
-def _mostly_words(cells: Cells) -> bool:
+def _lacks_numbers(cells: Cells) -> bool:
     """Whether a sample spares a long column the attempt to read it as numbers."""
     if len(cells) < 10 * _PROBE:
         return False
     sample = cells.take(np.random.default_rng(0).integers(len(cells), size=_PROBE))
-    return all(parse_numbers(sample, mark)[1].mean() > 0.9 for mark in ".,")
+    read = [parse_numbers(sample, mark) for mark in ".,"]
+    return all(np.isfinite(values).sum() < unread.sum() / 100 for values, unread in read)
 
 
 def _first_padded(cells: Cells) -> int | None:

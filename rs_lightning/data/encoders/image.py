@@ -1,13 +1,12 @@
 """Preprocessing for images of any size: resize, crop the centre, standardise the channels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from rs_lightning.data.array_files import ARRAY_SUFFIXES, array_inputs, refuse_keep
@@ -20,7 +19,7 @@ from rs_lightning.data.tables.frames import as_rows, is_table
 from rs_lightning.data.tables.inputs import table_inputs
 from rs_lightning.data.tables.layout import Layout
 from rs_lightning.errors import InputError
-from rs_lightning.tensors import sent
+from rs_lightning.numerics.tensors import sent
 
 _SAMPLE = 200
 _COLUMN = "file"
@@ -39,7 +38,7 @@ class ImageEncoder(Encoder):
     mean: list[float]
     deviation: list[float]
     white: float = 1.0  # in arrays of floats
-    levels: Levels | None = None  # None in format 1
+    levels: Levels = field(default_factory=Levels)
     column: str | None = None  # of image paths, if a table listed the training images
     layout: dict[str, Any] | None = None  # of that table
 
@@ -48,7 +47,7 @@ class ImageEncoder(Encoder):
 
     @classmethod
     def restored(cls, state: Any, input_shape: list[int] | None) -> Self:
-        encoder = cls(**state | {"levels": state.get("levels") and Levels(**state["levels"])})
+        encoder = cls(**state | {"levels": Levels(**state["levels"])})
         if encoder.interpolation not in _INTERPOLATIONS or len(encoder.size) != 2 or len(encoder.resize) not in (1, 2):
             raise TypeError("the images' preprocessing is malformed")
         for side in (*encoder.size, *encoder.resize):
@@ -91,6 +90,8 @@ class ImageEncoder(Encoder):
         return isinstance(raw, np.ndarray | ImageFiles)
 
     def read_values(self, x: Any) -> Inputs:
+        from PIL import Image
+
         if is_table(x):
             column = self.column or _COLUMN
             x = listed_images(as_rows(x, [column], self._layout), column, root=".")
@@ -117,30 +118,35 @@ class ImageEncoder(Encoder):
         return item.read_bytes() if isinstance(item, Path) else f"{item.dtype}{item.shape}".encode() + item.tobytes()
 
     def summary(self) -> str | None:
-        return self.levels.summary() if self.levels else None
+        return self.levels.summary()
 
     def export_examples(self, count: int, stream: torch.Generator) -> Tensor:
         return torch.randint(256, (count, 3, *self.size), generator=stream).float()
 
     def pixels(self, item: Any) -> np.ndarray:
         """One path, PIL image or array as (3, height, width) bytes."""
+        from PIL import Image
         from torchvision.transforms import InterpolationMode, functional
 
         if isinstance(item, str | Path):
             image = read_image(Path(item), self.levels)
+        elif isinstance(item, Image.Image):
+            image = as_rgb(item.copy(), self.levels)
         else:
-            image = as_rgb(item, self.levels) if isinstance(item, Image.Image) else self._from_array(np.asarray(item))
+            values, levels = self._as_bytes(np.asarray(item))
+            image = as_rgb(Image.fromarray(values), levels)
         image = functional.resize(image, self.resize, InterpolationMode(self.interpolation))
         return np.asarray(functional.center_crop(image, self.size)).transpose(2, 0, 1)
 
-    def _from_array(self, array: np.ndarray) -> Image.Image:
+    def _as_bytes(self, array: np.ndarray) -> tuple[np.ndarray, Levels]:
+        """With the channels last, and the levels that are still to be applied."""
         if array.ndim == 3 and array.shape[-1] not in (1, 3, 4):
             array = array.transpose(1, 2, 0)
         if array.dtype.kind not in "biuf" or array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
             raise InputError(f"An image must be an array of shape (H, W), (H, W, 3) or (3, H, W), got {array.shape}.")
         array = array[..., 0] if array.shape[2:] == (1,) else array
-        if self.levels and array.dtype != bool and kind_of(array) in self.levels.whites:
-            return as_rgb(Image.fromarray(self.levels.to_bytes(array)))
+        if array.dtype != bool and kind_of(array) in self.levels.whites:
+            return self.levels.to_bytes(array), Levels()
         if array.dtype != np.uint8:
             white = {"f": self.white, "b": 1}.get(array.dtype.kind, 255)
             if not (array.min() >= 0 and array.max() <= white * 1.001):
@@ -149,7 +155,7 @@ class ImageEncoder(Encoder):
                     "Give the images as uint8, without standardising them."
                 )
             array = np.rint(array * (255 / white)).astype(np.uint8)
-        return as_rgb(Image.fromarray(array), self.levels)
+        return array, self.levels
 
     def _read_table(self, path: Path, column: str, options: FileOptions) -> Inputs:
         table = table_inputs(path, [column], options, SLOW_CHUNK, self._layout)
@@ -157,7 +163,7 @@ class ImageEncoder(Encoder):
             Chunk(listed_images(chunk.raw, column, options.root), {column: chunk.raw.texts(column)} | chunk.columns)
             for chunk in table.chunks
         )
-        return Inputs(chunks, table.length)
+        return Inputs(chunks, table.length, table.blanks)
 
 
 @dataclass

@@ -14,10 +14,11 @@ import torch
 from torch import Tensor
 
 from rs_lightning.data.encoders.base import Encoded, Encoder
-from rs_lightning.data.encoders.column_reader import ColumnReader
-from rs_lightning.data.encoders.columns import Column, Describer, HoldsDates, Unusable
+from rs_lightning.data.encoders.column_reader import ColumnReader, Values
+from rs_lightning.data.encoders.columns import Column, Describer, HoldsDates, Unusable, shown_name
 from rs_lightning.data.encoders.dates import COUNTED_PARTS, NAMED_PARTS, describe_date
 from rs_lightning.data.inputs import CHUNK_VALUES, FileOptions, Inputs, sliced
+from rs_lightning.data.tables.dates import UNITS, DateReading
 from rs_lightning.data.tables.frames import as_rows
 from rs_lightning.data.tables.inputs import table_inputs
 from rs_lightning.data.tables.layout import Layout
@@ -35,12 +36,12 @@ class TableEncoder(Encoder):
     kind = source = "table"
 
     columns: list[Column]
-    layout: dict[str, Any] | None = None
+    layout: dict[str, Any]
 
     def __post_init__(self) -> None:
         _check(self.columns)
         self.names = list(dict.fromkeys(column["name"] for column in self.columns))
-        self._layout, self._reader = Layout(**self.layout or {}), ColumnReader(self.columns)
+        self._layout, self.reader = Layout(**self.layout), ColumnReader(self.columns)
         self._numeric = [i for i, column in enumerate(self.columns) if "categories" not in column]
         self._categorical = [i for i, column in enumerate(self.columns) if "categories" in column]
         numeric = [self.columns[i] for i in self._numeric]
@@ -50,9 +51,15 @@ class TableEncoder(Encoder):
         self._scaling = torch.tensor(scaling, dtype=torch.float64).reshape(-1, 6).T[..., None].contiguous()
         self._compresses = any(column["knee"] for column in numeric)
         sizes = [len(self.columns[i]["categories"]) for i in self._categorical]
-        self._width = self.numbers + len(self._flagged) + sum(sizes)
-        starts = self.numbers + len(self._flagged) + np.cumsum([0, *sizes])[:-1]
-        self._one_hot = {torch.device("cpu"): torch.tensor([starts.tolist(), sizes], dtype=torch.int64)}
+        common = [self.columns[i].get("common", size) for i, size in zip(self._categorical, sizes, strict=True)]
+        rare = sum(sizes) - sum(common)
+        # If a column has many categories, the scaled input ends with this many rare ones.
+        self.rare = rare if any("common" in column for column in self.columns) else None
+        self.width = self.numbers + len(self._flagged) + sum(sizes)
+        starts = self.numbers + len(self._flagged) + np.cumsum([0, *common])[:-1]
+        rare_starts = self.width - rare + np.cumsum([0, *np.subtract(sizes, common)])[:-1] - common
+        places = [starts.tolist(), rare_starts.tolist(), common, sizes]
+        self._one_hot = {torch.device("cpu"): torch.tensor(places, dtype=torch.int64)}
 
     @classmethod
     def fit(
@@ -70,7 +77,7 @@ class TableEncoder(Encoder):
         for name, kind in kinds.items():
             try:
                 columns += (
-                    describe_date(describer, name, day_first) if kind == "dates" else [describer.column(name, kind)]
+                    describe_date(describer, name, day_first) if kind == "dates" else describer.columns(name, kind)
                 )
             except Unusable as reason:
                 left_out[name] = reason
@@ -78,25 +85,28 @@ class TableEncoder(Encoder):
         told = [f"{name!r} {reason}" for name, reason in left_out.items()]
         reasons = "; ".join(told[:10]) + (f"; and {len(told) - 10} more" if len(told) > 10 else "")
         dates = [name for name, reason in left_out.items() if isinstance(reason, HoldsDates)]
-        remedy = f" To use a date's month, weekday and the like, set data.dates=[{listed(dates, 1)}]." if dates else ""
+        prefix, example = rows.prefix, listed(dates if rows.prefix else [repr(name) for name in dates], 1)
+        remedy = f" To use a date's month, weekday and the like, set {prefix}dates=[{example}]." * bool(dates)
         if not columns:
             raise InputError(
-                f"{rows.origin} has no column to learn from. {reasons}.{remedy} For free text, use data=text."
+                f"{rows.origin} has no column to learn from. {reasons}.{remedy} For free text, use rs-train data=text."
             )
         if left_out:
             warnings.warn(
-                f"Left out of {rows.origin}: {reasons}.{remedy} To keep a column, list it in data.numeric or "
-                "data.categorical; to confirm, list it in data.ignore.",
+                f"Left out of {rows.origin}: {reasons}.{remedy} To keep a column, list it in {prefix}numeric or "
+                f"{prefix}categorical; to confirm, list it in {prefix}ignore.",
                 stacklevel=2,
             )
         numeric = [column["name"] for column in columns if "categories" not in column and "part" not in column]
         return cls(columns, asdict(rows.remembered(numeric)))
 
     def encode(self, raw: Any) -> Tensor:
+        if isinstance(raw, Values):
+            return self.standardize(torch.from_numpy(raw.values)).contiguous()
         rows, size = as_rows(raw, self.names, self._layout), self._chunk_size()
         encoded = torch.empty(len(rows), len(self.columns) + len(self._flagged), dtype=torch.float32)
         for start in range(0, len(rows), size):
-            values = self._reader.read(rows if len(rows) <= size else rows[start : start + size])
+            values = self.reader.read(rows if len(rows) <= size else rows[start : start + size]).values
             encoded[start : start + size] = self.standardize(torch.from_numpy(values))
         return encoded
 
@@ -124,12 +134,13 @@ class TableEncoder(Encoder):
             return batch
         if batch.device not in self._one_hot:
             self._one_hot[batch.device] = self._one_hot[torch.device("cpu")].to(batch.device)
-        starts, sizes = self._one_hot[batch.device]
+        starts, rare_starts, common, sizes = self._one_hot[batch.device]
         first = batch.shape[1] - len(self._categorical)
         codes = batch[:, first:].long()
         known = (codes >= 0) & (codes < sizes)
-        scaled = torch.nn.functional.pad(batch[:, :first], (0, self._width - first))
-        return scaled.scatter_(1, starts + codes * known, known.to(batch.dtype))
+        scaled = torch.nn.functional.pad(batch[:, :first], (0, self.width - first))
+        codes = codes * known
+        return scaled.scatter_(1, torch.where(codes < common, starts, rare_starts) + codes, known.to(batch.dtype))
 
     def named_columns(self, encoded: Encoded) -> pd.DataFrame:
         """What `encode` gave, as standardised numbers and categories under the columns' names."""
@@ -139,8 +150,7 @@ class TableEncoder(Encoder):
         for i in self._categorical:
             levels = [*self.columns[i]["categories"], "(Other)"]
             found[i] = pd.Categorical.from_codes(next(values).astype(int) % len(levels), levels)
-        names = [c["name"] + (f" ({c['part']})" if "part" in c else "") for c in self.columns]
-        return pd.DataFrame({name: found[i] for i, name in enumerate(names)})
+        return pd.DataFrame({shown_name(column): found[i] for i, column in enumerate(self.columns)})
 
     def accepts(self, raw: Any) -> bool:
         return isinstance(raw, Rows)
@@ -167,16 +177,23 @@ class TableEncoder(Encoder):
 
     def summary(self) -> str:
         kinds: dict[str, dict[str, None]] = {"numeric": {}, "categorical": {}, "of dates": {}}
+        notes = {name: "decimal comma" for name, mark in self._layout.marks.items() if mark == ","}
         for c in self.columns:
+            if "flags" in c:
+                notes[c["name"]] = f"a flag for each of {listed(c['categories'], 5)}"
+                continue
             kinds["of dates" if "part" in c else "categorical" if "categories" in c else "numeric"][c["name"]] = None
-        return "Columns: " + "; ".join(
-            f"{len(names)} {kind} ({listed(names, 12)})" for kind, names in kinds.items() if names
-        )
+            if "part" in c and (reading := str(DateReading(**c["reading"]))):
+                notes[c["name"]] = reading
+        parts = [f"{len(names)} {kind} ({listed(names, 12)})" for kind, names in kinds.items() if names]
+        for note in dict.fromkeys(notes.values()):
+            parts.append(f"{listed([name for name in notes if notes[name] == note], 12)}: {note}")
+        return "Columns: " + "; ".join(parts)
 
     @classmethod
     def restored(cls, state: Any, input_shape: list[int] | None) -> Self:
         encoder = cls(**state)
-        if input_shape != [encoder._width]:
+        if input_shape != [encoder.width]:
             raise TypeError("the columns do not match the network's inputs")
         return encoder
 
@@ -195,16 +212,16 @@ def _check(columns: list[Column]) -> None:
         if "categories" in column:
             known = column["categories"]
             fits = isinstance(known, list) and known and all(isinstance(category, str) for category in known)
-            fits = fits and len(set(known)) == len(known) and ("part" in column or "complete" in column)
+            fits = fits and len(set(known)) == len(known) and bool({"part", "complete", "flags"} & column.keys())
+            fits = fits and column.get("common", 0) in range(len(known) + 1)
         else:
             numbers = [column["median"], column["mean"], column["std"], column["knee"] or 0]
-            fits = (
-                all(map(math.isfinite, [*numbers, column.get("low", 0), column.get("high", 0)])) and column["std"] > 0
-            )
+            fits = all(map(math.isfinite, [*numbers, column["low"], column["high"]])) and column["std"] > 0
         if "part" in column:
             fits = (
                 fits
-                and "day_first" in column
+                and DateReading(**column.get("reading", ())).unit in UNITS
+                and "first_year" in column
                 and column["part"] in (NAMED_PARTS if "categories" in column else COUNTED_PARTS)
             )
         if not (fits and isinstance(column["name"], str) and 0 <= column.get("gaps", 0) <= 1):

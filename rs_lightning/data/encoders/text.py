@@ -18,8 +18,7 @@ from rs_lightning.data.tables.frames import as_rows, is_table
 from rs_lightning.data.tables.inputs import table_inputs
 from rs_lightning.data.tables.layout import Layout
 from rs_lightning.data.tables.rows import Rows
-from rs_lightning.errors import InputError
-from rs_lightning.extras import require
+from rs_lightning.errors import InputError, require
 
 PADDING = -1
 _LARGEST_BATCH = 32
@@ -48,8 +47,8 @@ class TextEncoder(Encoder):
     column: str
     max_length: int
     tokenizer: str
-    prefix: str = ""  # what the model expects before every text
-    layout: dict[str, Any] | None = None  # of the training table
+    prefix: str  # what the model expects before every text
+    layout: dict[str, Any] | None  # of the training table
 
     def __post_init__(self) -> None:
         if not 0 < self.max_length <= _MOST_TOKENS:

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from contextlib import suppress
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -34,6 +35,7 @@ _PLAIN = {mark: rf"^-?[0-9]+([{mark}][0-9]+)?([eE][+-]?[0-9]+)?$" for mark in ".
 _GAPS = pa.array(["", "NA"])
 _NUMBER_KINDS = ("floating", "integer", "mixed-integer-float", "boolean")
 _PADDING = re.compile(r"^0+(?=\d+(\.\d+)?$)| 00:00:00$")
+_DURATION = re.compile(r"(-?\d{1,6}) days?,? \+?(\d\d?):(\d\d):(\d\d(?:\.\d+)?)")  # as pandas and Python write one
 _PADDED_DECIMAL = re.compile(r"(\d+\.\d*[1-9])0+")
 
 
@@ -64,7 +66,13 @@ def from_arrow(cells: pa.Array | pa.ChunkedArray) -> Cells:
         return as_objects(cells.to_pandas().tolist())
     if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
         return cells.cast(pa.dictionary(kind.index_type, pa.large_string()))
-    plainer = {"string_view": pa.large_string(), "binary_view": pa.large_binary(), "halffloat": pa.float32()}
+    if str(kind) in ("binary", "large_binary", "binary_view"):  # Impala and Hive store text so
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.large_binary()).cast(pa.large_string())
+        return pa.array(
+            [None if c is None else c.decode(errors="replace") for c in cells.to_pylist()], pa.large_string()
+        )
+    plainer = {"string_view": pa.large_string(), "halffloat": pa.float32()}
     return cells.cast(plainer[str(kind)]) if str(kind) in plainer else cells
 
 
@@ -122,7 +130,9 @@ def parse_numbers(cells: Cells, marks: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def number_of(cell: Any, marks: str) -> float | None:
-    """One cell's number, NaN if it is missing, or None if it is no number."""
+    """One cell's number, NaN if it is missing, or None if it is no number. A duration is in seconds."""
+    if isinstance(cell, timedelta | np.timedelta64):
+        return float(np.timedelta64(cell) / np.timedelta64(1, "s"))
     if isinstance(cell, int | float | Decimal | np.integer | np.floating | np.bool_):
         return float(cell)
     if not isinstance(cell, str):
@@ -132,6 +142,8 @@ def number_of(cell: Any, marks: str) -> float | None:
         return math.nan
     if word in ("true", "false"):
         return float(word == "true")
+    if match := _DURATION.fullmatch(word):
+        return float(np.array(match.groups(), float) @ [86400, 3600, 60, 1])
     numbers = {number for mark, number in readings(cell).items() if mark in marks}
     return numbers.pop() if len(numbers) == 1 else None
 

@@ -168,10 +168,12 @@ class Delimited(Grid):
                 if len(row) > 1 or width == 1:  # A blank line is a row only where a row has one cell.
                     yield number, ()
             elif len(row) < width or "".join(row[width:]).strip():
+                named = len(row) == width + 1 and number == self._header_at + 1
+                hint = " If rows start with row names, as R writes them, save with row.names=FALSE." if named else ""
                 raise InputError(
                     f"{self.path}, line {number}: expected {width} cells, as on line {self._header_at or 1}, and found "
                     f"{len(row)}: {self.delimiter.join(row)[:60]!r}. Remove notes and incomplete rows, and put quotes "
-                    f"round any cell that contains {self.delimiter!r}."
+                    f"round any cell that contains {self.delimiter!r}.{hint}"
                 )
             else:
                 yield number, row

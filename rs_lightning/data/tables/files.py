@@ -78,9 +78,9 @@ class Table:
         self._marks = Marks(self._gathered(self.columns, sample_size(len(names)))[1], decimal, grid.delimiter, trained)
 
     @property
-    def gap(self) -> str | None:
-        """Where a row of empty cells was first passed over."""
-        return f"{self._grid.unit} {self._grid.gap}" if self._grid.gap else None
+    def gaps(self) -> Sequence[int]:
+        """The numbers of the rows of empty cells that have been passed over."""
+        return self._grid.gaps
 
     def chunks(self, size: int | None = None, names: Sequence[str] = ()) -> Iterator[Rows]:
         """These columns, or else all, `size` rows at a time or fewer."""

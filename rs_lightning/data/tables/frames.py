@@ -52,7 +52,7 @@ def as_rows(raw: Any, names: Sequence[str] = (), trained: Layout | None = None) 
     counts = Counter(found)
     by_name = {name: cells for name, cells in zip(found, columns, strict=True) if counts[name] == 1}
     places, marks = np.arange(max(lengths, default=0)), Marks(by_name, None, None, trained)
-    return Rows(by_name, places, _ORIGIN, "position", marks, Layout(found, header=named), new=bool(names))
+    return Rows(by_name, places, _ORIGIN, "position", marks, Layout(found, header=named), prefix="")
 
 
 def _named(raw: Any) -> tuple[list[Any], list[Cells]]:

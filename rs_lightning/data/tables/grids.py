@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -30,9 +31,13 @@ class Grid(ABC):
     unit = "row"
     named = False  # whether the format itself names the columns
     delimiter: str | None = None
-    gap: int | None = None  # the first row of empty cells that was passed over
     _header_row: Sequence[Any] = ()
     _header_at = 0
+
+    @cached_property
+    def gaps(self) -> list[int]:
+        """The rows of empty cells that any pass has met, in order."""
+        return []
 
     @abstractmethod
     def blocks(self, positions: Sequence[int], size: int) -> Blocks:
@@ -66,7 +71,8 @@ class Grid(ABC):
             if number <= self._header_at:
                 continue
             if not row:
-                self.gap = self.gap or number
+                if not self.gaps or number > self.gaps[-1]:
+                    self.gaps.append(number)
             elif not (len(row) > 1 and row[1:] == header[1:] and name_of(row[0]) == name_of(header[0])):
                 yield number, row
 

@@ -1,9 +1,9 @@
 """A file of new data that is a table."""
 
-import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from rs_lightning.data.array_files import ARRAY_SUFFIXES
 from rs_lightning.data.image_files import SUFFIXES
@@ -26,14 +26,15 @@ def table_inputs(
         encoding=options.encoding,
         trained=trained,
     )
-    return Inputs(_chunks(table, size, options.keep), table.length)
+    blanks: list[int] = []
+    return Inputs(_chunks(table, size, options.keep, blanks), table.length, blanks)
 
 
-def _chunks(table: Table, size: int | None, keep: Sequence[str]) -> Iterator[Chunk]:
+def _chunks(table: Table, size: int | None, keep: Sequence[str], blanks: list[int]) -> Iterator[Chunk]:
+    """Adds to `blanks` as it goes. Empty rows after the last input are no rows."""
+    count = 0
     for rows in table.chunks(size, table.wanted):
-        yield Chunk(replace(rows, new=True), {rows.find(name): rows.texts(name) for name in keep})
-    if table.gap:
-        warnings.warn(
-            f"{table.path}, {table.gap}: a row of empty cells gets no prediction, so later rows move up in the output.",
-            stacklevel=2,
-        )
+        before = np.searchsorted(rows.places, table.gaps[len(blanks) :])
+        blanks += (count + before[before < len(rows)]).tolist()
+        count += len(rows)
+        yield Chunk(rows, {rows.find(name): rows.texts(name) for name in keep})

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rs_lightning.data.groups import NO_GROUP, GroupIds
 from rs_lightning.data.labels import SPREADSHEET_ERRORS, encode_labels, match_labels, name_of
 from rs_lightning.data.source import TEST, TRAIN, VAL, Source
 from rs_lightning.data.tables.cells import as_objects
@@ -51,8 +52,9 @@ def read_labelled(
     split_time: str | bool | None = None,
     day_first: bool | None = None,
     group: str | None = None,
+    batches: str = "shuffled",
     similar_labels: str = "refuse",
-    trust_labels: bool | None = None,
+    trust_labels: bool = False,
     sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -67,7 +69,9 @@ def read_labelled(
     if isinstance(label, list):
         raise InputError(f"data.label names several columns, {label}. Multi-label data is not supported: name one.")
     label, time = str(label), None if isinstance(split_time, bool) else split_time
-    splitting = [name_of(name) for name in (split, split_by, time) if name is not None]
+    splitting = [
+        name_of(name) for name in (split, split_by, time, None if batches == "group" else group) if name is not None
+    ]
     reading: dict[str, Any] = {"decimal": decimal, "header": header}
     reading |= {key: None if value is None else str(value) for key, value in (("sheet", sheet), ("encoding", encoding))}
     reading["ignore"] = [name for name in ignore if not match_column(name, [*splitting, name_of(group)])]
@@ -94,8 +98,11 @@ def read_labelled(
     for part in by_part.keys() - {TRAIN}:
         labels[parts == part] = coded(match_labels, by_part[part], classes=classes)
     source = Source(classes, labels, parts, Files(files), _no_tokenizer, positions=np.concatenate(positions))
-    if group is not None:  # Only training batches come from one group, so the other files' rows get any.
-        source.groups = np.resize(read_groups(first, group), len(parts))
+    if group is not None and batches == "group":  # only training batches come from one group
+        source.groups = np.pad(read_groups(first, group), (0, len(parts) - len(first)), constant_values=NO_GROUP)
+    elif group is not None:
+        ids = GroupIds()
+        source.groups = np.concatenate([ids(rows.texts(name_of(group))) for rows in files])
     if split_by is not None:
         source.units = read_units(files, split_by)
     if time is not None:

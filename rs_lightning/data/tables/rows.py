@@ -1,7 +1,7 @@
 """Some rows of a table, whose cells stay as stored until they are asked for as numbers, categories or text."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from rs_lightning.data.labels import name_of
 from rs_lightning.data.tables.cells import Cells, category_of, distinct, is_text, parse_numbers, readings
-from rs_lightning.data.tables.dates import parse_dates, proven_day_first
+from rs_lightning.data.tables.dates import DateReading, parse_dates
 from rs_lightning.data.tables.layout import Layout
 from rs_lightning.data.tables.marks import Marks
+from rs_lightning.display.terminal import printable
 from rs_lightning.errors import InputError, suggestion
-from rs_lightning.terminal import printable
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Rows:
     marks: Marks
     layout: Layout
     picked: np.ndarray | None = None  # A selection copies no cells, so that a split costs no memory.
-    new: bool = False  # rows to predict, as opposed to those of a run's splits
+    prefix: str = "data."  # of the settings that messages name. The estimator's have none.
 
     def __len__(self) -> int:
         return len(self.places)
@@ -50,7 +50,7 @@ class Rows:
         if isinstance(name, str) and name in self.columns:
             return name
         found = find_column(name, self.layout.names, self.origin)
-        refuse_repeated([found], self.layout.names, self.origin)
+        refuse_repeated([found], self.layout.names, self.origin, self.prefix)
         return found
 
     def stored(self, name: str) -> Cells:
@@ -79,11 +79,11 @@ class Rows:
                 f"{self.origin}, column {name!r} holds lists. Multi-label data is not supported: give a row one value."
             ) from None
 
-    def categories(self, name: str) -> tuple[np.ndarray, list[str]]:
+    def categories(self, name: str, key: Callable[[Any], str] = category_of) -> tuple[np.ndarray, list[str]]:
         """Which category each row has, and their names."""
         codes, values = self.distinct(name)
         index: dict[str, int] = {}
-        merged = [index.setdefault(category_of(value), len(index)) for value in values]
+        merged = [index.setdefault(key(value), len(index)) for value in values]
         return codes if len(index) == len(values) else np.array(merged)[codes], list(index)
 
     def try_numbers(self, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -91,10 +91,9 @@ class Rows:
         cells = self.stored(name)
         values, unread = parse_numbers(cells, self.marks[self.find(name)] if _may_hold_text(cells) else ".")
         if unread.any() and all(readings(text) for text in self[np.flatnonzero(unread)[:1000]].texts(name)):
-            raise InputError(
-                f"{self.complaint(name, int(unread.argmax()))} leaves the decimal mark in doubt. Say which mark the "
-                "file uses: data.decimal=point or comma in training, --decimal point or comma in prediction."
-            )
+            remedy = "Say which mark the file uses: data.decimal=point or comma in training, --decimal point or comma "
+            remedy = f"{remedy}in prediction." if self.prefix else "Convert the column to numbers."
+            raise InputError(f"{self.complaint(name, int(unread.argmax()))} leaves the decimal mark in doubt. {remedy}")
         return values, unread
 
     def numbers(self, name: str) -> np.ndarray:
@@ -103,13 +102,11 @@ class Rows:
             raise InputError(f"{self.complaint(name, int(unread.argmax()))} is not a number. Mend or empty the cell.")
         return values
 
-    def dates(self, name: str, day_first: bool | None, *, local: bool) -> np.ndarray:
+    def dates(self, name: str, reading: DateReading) -> np.ndarray:
         """Seconds from 1970, NaN where missing."""
         codes, values = self.distinct(name)
-        day_first = proven_day_first(values) if day_first is None else day_first
-        return parse_dates(
-            values, day_first, lambda code: self.complaint(name, int(np.argmax(codes == code))), local=local
-        )[codes]
+        seconds = parse_dates(values, reading, lambda c: self.complaint(name, int(np.argmax(codes == c))), self.prefix)
+        return seconds[codes]
 
     def texts(self, name: str) -> list[str]:
         cells = self.stored(name)
@@ -148,13 +145,13 @@ def find_column(name: object, columns: Collection[str], origin: str) -> str:
     return found
 
 
-def refuse_repeated(used: Iterable[str], columns: Iterable[str], origin: str) -> None:
+def refuse_repeated(used: Iterable[str], columns: Iterable[str], origin: str, prefix: str = "data.") -> None:
     counts = Counter(columns)
     for name in used:
         if counts[name] > 1:
             raise InputError(
                 f"{origin} has {counts[name]} columns called {name!r}. Name each column once, or train with the name "
-                "in data.ignore."
+                f"in {prefix}ignore."
             )
 
 

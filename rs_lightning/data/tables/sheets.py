@@ -1,5 +1,6 @@
 """A sheet of an xlsx workbook."""
 
+import re
 import warnings
 import zipfile
 import zlib
@@ -14,10 +15,12 @@ import numpy as np
 
 from rs_lightning.data.tables.cells import as_objects
 from rs_lightning.data.tables.grids import LONGEST_CELL, Blocks, Grid, Numbered, find_header, top
+from rs_lightning.data.tables.merged import filled_down, find_merges
 from rs_lightning.errors import InputError, suggestion
 
 _MOST_UNPACKED = 4 << 30
 _SCAN_BLOCK = 1 << 20
+_ESCAPED = re.compile("_x(00[01][0-9A-F])_")  # a control character, such as a carriage return
 
 
 class Sheet(Grid):
@@ -54,6 +57,8 @@ class Sheet(Grid):
         self._title = max(titles, key=lambda title: len(samples[title]))
         sample = samples[self._title]
         self._take_header(sample, wanted, header)
+        with _workbook(path) as book:
+            self._merges = find_merges(book[self._title])
         self.length = lengths[self._title] and lengths[self._title] - self._header_at
         # Only the columns that hold something count, so that a note far to the right does not make thousands.
         rows = [row for number, row in sample if number >= self._header_at]
@@ -69,7 +74,7 @@ class Sheet(Grid):
             # A sheet stores no empty cells at a row's end.
             body = (
                 (n, [row[p] if p < len(row) else None for p in positions])
-                for n, row in self._body(_rows(book[self._title]))
+                for n, row in filled_down(self._body(_rows(book[self._title])), self._merges)
             )
             while block := list(islice(body, size)):
                 numbers, rows = zip(*block, strict=True)
@@ -111,12 +116,22 @@ def _workbook(path: Path) -> Iterator[Any]:
     import openpyxl
 
     with path.open("rb") as file, _refusing_damage(path):
-        with warnings.catch_warnings(action="ignore"):  # About styles and extensions that hold no data.
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # About styles and extensions that hold no data.
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"{path} has styles or properties that cannot be read. Save it again in a spreadsheet, or as CSV."
+            ) from error
         yield book
 
 
 def _rows(page: Any) -> Iterator[Numbered]:
     page.reset_dimensions()  # Some programs store a wrong size, which would cut the table short.
     for number, row in enumerate(page.iter_rows(values_only=True), start=1):
+        row = [_unescaped(cell) if isinstance(cell, str) and "_x" in cell else cell for cell in row]
         yield number, row if any(cell is not None and str(cell).strip() for cell in row) else ()
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rs_lightning.data.source import TEST, TRAIN, VAL
 from rs_lightning.data.tables.cells import unpadded
-from rs_lightning.data.tables.dates import is_month_and_year, proven_day_first
+from rs_lightning.data.tables.dates import DateReading, is_month_and_year, proven_day_first
 from rs_lightning.data.tables.rows import Rows, match_column
 from rs_lightning.errors import InputError
 
@@ -57,7 +57,7 @@ def read_times(tables: Sequence[Rows], name: str, day_first: bool | None) -> np.
     numbers = [rows.try_numbers(name) for rows in tables]
     if any(unread.any() for _, unread in numbers) or all(map(is_month_and_year, cells)):
         day_first = proven_day_first(cells) if day_first is None else day_first
-        times = [rows.dates(name, day_first, local=False) for rows in tables]
+        times = [rows.dates(name, DateReading(day_first)) for rows in tables]
     else:
         times = [found for found, _ in numbers]
     for rows, found in zip(tables, times, strict=True):

@@ -1,0 +1,3 @@
+name: grouped
+_target_: rs_lightning.GroupedHead
+ignores: [memory, persist, init, gradient]

@@ -1,1 +1,0 @@
-recipes: 2 # the edition of the default recipes, which a run's directory keeps; not a choice

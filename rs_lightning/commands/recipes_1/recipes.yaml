@@ -1,1 +1,0 @@
-recipes: 1

@@ -1,1 +1,0 @@
-"""Starting a job, and watching its ranks."""

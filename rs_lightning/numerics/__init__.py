@@ -1,0 +1,1 @@
+"""Tensors, class mixes, sums over ranks and intervals, for all the mathematics."""

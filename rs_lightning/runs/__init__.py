@@ -1,1 +1,0 @@
-"""One run: assemble, fit, score, plot and track."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv
+from scipy.special import betaincinv, stdtrit
 
 
 def rate_interval(hits: ArrayLike, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -11,3 +11,24 @@ def rate_interval(hits: ArrayLike, rows: ArrayLike) -> tuple[np.ndarray, np.ndar
     low = np.where(hits > 0, betaincinv(hits, rows - hits + 1, 0.025), 0)
     high = np.where(hits < rows, betaincinv(hits + 1, rows - hits, 0.975), 1)
     return np.where(rows > 0, low, np.nan), np.where(rows > 0, high, np.nan)
+
+
+def effective_rows(hits: ArrayLike, rows: ArrayLike) -> float:
+    """How many independent rows would tell a rate as precisely as units with these `hits` among these `rows`.
+
+    It lies between their worth if each unit's rows were copies (Kish) and the number of rows. Few units hide how much
+    they differ, so the interval is widened as from the normal law to Student's (Korn and Graubard, 1998).
+
+    >>> effective_rows([20, 0, 20, 0], [20] * 4), effective_rows([1, 0, 1, 0], [1] * 4)
+    (4.0, 4.0)
+    """
+    hits, rows = np.asarray(hits, float), np.asarray(rows, float)
+    if not (total := rows.sum()):
+        return 0.0
+    rate, least = hits.sum() / total, total**2 / np.square(rows).sum()
+    if least < 2 or rate in (0, 1):
+        return float(least)
+    # One more unit, whose rows all agree: those that were seen may happen to be alike.
+    squares = np.square(hits - rate * rows).sum() + rate * (1 - rate) * (total / least) ** 2
+    widening = (stdtrit(least - 1, 0.975) / stdtrit(total - 1, 0.975)) ** 2
+    return float(np.clip(rate * (1 - rate) * total**2 / squares / widening, least, total))

@@ -28,6 +28,8 @@ monitor: val/uniform/balanced_accuracy # chooses the tested checkpoint; null tes
 patience: null # stop after this many validations without a better monitor
 objective: null # the validation metric that a search optimises; null is the monitor
 continue_from: null # a finished run, whose model this one trains further
+calibrate: false # correct the probabilities by the validation rows; true for your own files
+refit: false # true trains the saved model anew on all rows, after the test
 test_mixes: [] # also score under these ratios, such as [100,1,-100]; a negative one reverses the classes' order
 plots: true
 confusion: dense # sparse lists only the cells that have examples, for very many classes

@@ -46,6 +46,8 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
             their position, from 0.
         day_first, max_categories: As the settings of those names under `data`.
         group: The column of each row's group, for `head="grouped"`. It is no input, and its rows are held out together.
+        time: A column of dates or numbers. The latest rows then validate, and a second network learns all of them.
+        calibrate: Whether the probabilities are corrected by held-out rows.
         random_state: The seed of the folds, the weights and the batches.
         verbose: Whether to show the epochs.
 
@@ -76,6 +78,8 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
         day_first: bool | None = None,
         max_categories: int = 20_000,
         group: str | int | None = None,
+        time: str | int | None = None,
+        calibrate: bool = True,
         random_state: Any = 0,
         device: str = "cpu",
         verbose: bool = False,
@@ -84,11 +88,12 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
         self.hidden, self.dropout, self.epochs, self.batch_size, self.lr = hidden, dropout, epochs, batch_size, lr
         self.categorical, self.numeric, self.dates, self.ignore = categorical, numeric, dates, ignore
         self.day_first, self.max_categories, self.group = day_first, max_categories, group
+        self.time, self.calibrate = time, calibrate
         self.random_state, self.device, self.verbose = random_state, device, verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Rows that share a value of `groups` are held out together. A row counts `sample_weight` times."""
-        config = self._config(weighted=sample_weight is not None)
+        config = self._config()
         # scikit-learn would turn pandas's nullable booleans and integers into floats.
         y = validate_data(self, y=y.to_numpy() if isinstance(y, pd.Series) and not y.hasnans else y)
         table = self._table(X, reset=True)
@@ -103,11 +108,12 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else _weights(sample_weight)
 
         kinds: dict[str, Any] = {
-            name: as_list(getattr(self, name)) for name in ("categorical", "numeric", "dates", "ignore", "group")
+            name: as_list(getattr(self, name))
+            for name in ("categorical", "numeric", "dates", "ignore", "group", "time")
         }
         if self._names is None:
             kinds = {kind: [_array_column(key, table) for key in keys] for kind, keys in kinds.items()}
-        group = next(map(str, kinds.pop("group")), None)
+        group, kinds["time"] = (next(map(str, kinds.pop(name)), None) for name in ("group", "time"))
         kinds["ignore"] += as_list(group)
         source = replace(
             frame_source(table, codes, day_first=self.day_first, max_categories=self.max_categories, **kinds),
@@ -117,6 +123,8 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
             units=None if groups is None else pd.factorize(column_or_1d(groups), use_na_sentinel=False)[0],
             weights=weights,
         )
+        if source.weights is not None:
+            config = _for_weights(config, source.weights, codes)
         with as_a_guest(device := usable_device(self.device)):
             outcome = run(config, None, source)
         assert outcome is not None
@@ -165,7 +173,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "classes_")
 
-    def _config(self, *, weighted: bool) -> Config:
+    def _config(self) -> Config:
         if self.head == "grouped" and self.group is None:
             raise InputError("The grouped head needs group=: the column that holds each row's group.")
         seed = self.random_state
@@ -178,6 +186,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
             "batch_size": self.batch_size,
             "lr": self.lr,
             "data.group": None if self.group is None else "given",  # a name might read as an interpolation
+            "calibrate": self.calibrate,
             "seed": seed,
             "data_seed": seed,
             **guest_settings(usable_device(self.device)),
@@ -187,8 +196,6 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
         for key, value in settings.items():
             if value is not None:
                 OmegaConf.update(composed, key, np.asarray(value).tolist())
-        if weighted:  # validation counts each row once, so its best epoch need not be the best under the weights
-            composed.monitor = None
         return Config.of(as_plain(composed))
 
     def _new(self, X: Any) -> Any:
@@ -233,6 +240,12 @@ def _array_column(key: Any, table: pd.DataFrame) -> Any:
 def _draw_seed(state: Any) -> int:
     """None takes a fresh seed, and not one from NumPy's global stream."""
     return int((np.random.RandomState() if state is None else check_random_state(state)).randint(2**31))
+
+
+def _for_weights(config: Config, weights: np.ndarray, labels: np.ndarray) -> Config:
+    """An epoch's validation counts each row once, so its best need not be the best if a class's weights differ."""
+    varied = pd.Series(weights[weights > 0]).groupby(labels[weights > 0]).nunique().max() > 1
+    return config.model_copy(update={"monitor": None}) if varied else config
 
 
 def _weights(values: Any) -> np.ndarray:

@@ -9,4 +9,5 @@ data:
   similar_labels: refuse # labels that differ only in case or spacing: refuse, merge or keep
   trust_labels: false # true: they are classes, even if they look continuous or like lists
 
+calibrate: true
 epochs: auto # 20, or up to 150 where that gives under 1,000 steps

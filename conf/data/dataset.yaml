@@ -10,4 +10,5 @@ data:
   test:
     _target_: null
 
+calibrate: true
 epochs: auto # 20, or up to 150 where that gives under 1,000 steps

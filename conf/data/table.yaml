@@ -25,4 +25,5 @@ data:
   sheet: null
   decimal: null # point or comma; null goes by the file's numbers
 
+calibrate: true
 epochs: auto # 20, or from 5 to 150 to bring the steps within auto_steps

@@ -19,4 +19,5 @@ data:
   encoding: null # such as cp1251 or shift_jis; null is UTF-8
   sheet: null
 
+calibrate: true
 epochs: auto # 20, or up to 150 where that gives under 1,000 steps

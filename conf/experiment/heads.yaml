@@ -14,6 +14,7 @@ data:
 epochs: 5
 lr: 0.003
 monitor: val/uniform/balanced_accuracy
+calibrate: false # heads are compared by their own outputs, on any data
 plots: false
 
 hydra:

@@ -4,6 +4,7 @@ defaults:
   - override /data: sites
   - override /head: grouped
 
+calibrate: false # heads are compared by their own outputs, on any data
 plots: false
 
 hydra:

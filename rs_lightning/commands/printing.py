@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from rs_lightning.display.score_tables import print_mixes, print_scores, rate
-from rs_lightning.display.terminal import printable
 
 _MOST_NAMED = 3
 _CANDIDATES = {
@@ -22,8 +21,6 @@ def print_result(result: Mapping[str, Any]) -> None:
         print_mixes(mixes)
     if "uniform" in test:
         print("'trained' assumes the training mix (best accuracy); 'uniform' an even one (best rare-class recall).")
-    if column := result["config"]["data"].get("split_by"):
-        print(f"The intervals are too narrow if rows that share a {printable(str(column))} are alike.")
     if result.get("groups"):
         print(group_verdict(result["groups"]))
     if advice := _never_predicted(result):

@@ -210,6 +210,8 @@ class Config(Settings):
     patience: Annotated[int | None, whole(1, 10**6)] = None
     objective: Annotated[_Metric, _COSMETIC] = None
     continue_from: Annotated[str | None, wanted("a finished run's directory")] = None
+    calibrate: Flag = False
+    refit: Flag = False
     test_mixes: Annotated[
         list[Annotated[int | float, Field(ge=1, le=1e9)] | Annotated[int | float, Field(ge=-1e9, le=-1)]],
         wanted("a list of ratios such as [100,1,-100], each at least 1 or at most -1"),

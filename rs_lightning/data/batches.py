@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -46,6 +46,13 @@ def _cut(indices: np.ndarray, size: int) -> list[np.ndarray]:
     return np.split(indices, starts)
 
 
+class Weighted(NamedTuple):
+    """A training batch's inputs, with each row's weight in the loss."""
+
+    inputs: Any
+    weights: Tensor
+
+
 @dataclass
 class Batches:
     """One rank's share of each global batch, filled up to `least` rows with others that are labelled IGNORED.
@@ -86,10 +93,14 @@ class Batches:
             if (own := len(self._own(batch))) < len(labels):
                 labels[own:].fill_(IGNORED)
             held_by = [] if self._held_by is None else [sent(self._held_by[chosen], self.device)]
-            yield self._batch((self.prepare(sent(inputs, self.device)), *held_by), sent(labels, self.device), chosen)
+            parts = self._parts((self.prepare(sent(inputs, self.device)), *held_by), chosen)
+            if self.training and self.split.weights is not None:
+                weights = sent(self.split.weights[chosen.cpu()], self.device)
+                parts = (Weighted(parts if len(parts) > 1 else parts[0], weights),)
+            yield *parts, sent(labels, self.device)
 
-    def _batch(self, inputs: tuple[Tensor, ...], labels: Tensor, rows: Tensor) -> Any:
-        return *inputs, labels
+    def _parts(self, inputs: tuple[Tensor, ...], rows: Tensor) -> tuple[Any, ...]:
+        return inputs
 
     def _own(self, batch: np.ndarray) -> np.ndarray:
         return batch[self.rank :: self.world_size]

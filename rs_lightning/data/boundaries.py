@@ -1,7 +1,7 @@
 """Splits that no unit (a customer, a patient) crosses, or that follow each other in time."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -16,12 +16,18 @@ def by_units(source: Source, parts: np.ndarray, wanted: Mapping[int, float], str
     """`parts`, with whole units moved out of training to make up the `wanted` share of each held-out split."""
     assert source.units is not None
     parts = parts.copy()
-    for part in (TEST, VAL):
-        shared = (parts >= TRAIN) & (parts < part) & np.isin(source.units, source.units[parts == part])
-        _leave_out(source, parts, shared, f"whose data.split_by or data.group value is also in your {_NAMES[part]} set")
     pool = np.flatnonzero(parts == TRAIN)
     need_units(source.units[pool], len(wanted) + 1)
     parts[pool] = _dealt(source, pool, wanted, stream)
+    return parts
+
+
+def apart_from_supplied(source: Source, codes: np.ndarray, shared: str, among: Collection[int]) -> np.ndarray:
+    """Each row's part. Rows `among` these parts are LEFT_OUT if a later part, which the user gave, has their code."""
+    parts = np.where(source.labels >= 0, source.parts, LEFT_OUT)
+    for part in (TEST, VAL):
+        rows = np.isin(parts, list(among)) & (parts < part) & np.isin(codes, codes[parts == part])
+        leave_out(source, parts, rows, f"whose {shared} is also in your {_NAMES[part]} set")
     return parts
 
 
@@ -47,7 +53,7 @@ def by_time(source: Source, parts: np.ndarray, wanted: Mapping[int, float]) -> n
     for part in (TEST, VAL):
         if (parts == part).any():
             late = (parts >= TRAIN) & (parts < part) & (times >= times[parts == part].min())
-            _leave_out(source, parts, late, f"whose data.split_time is not before your {_NAMES[part]} set begins")
+            leave_out(source, parts, late, f"whose data.split_time is not before your {_NAMES[part]} set begins")
     pool, order = parts == TRAIN, sorted(wanted)
     periods = _periods(times[pool], [1 - sum(wanted.values()), *(wanted[part] for part in order)])
     parts[pool] = np.array([TRAIN, *order])[periods]
@@ -75,7 +81,7 @@ def one_period_each(source: Source, parts: np.ndarray, stream: np.random.Generat
     for claims in (rows, rows[dealt == parts[rows]], *(rows[source.parts[rows] == part] for part in (VAL, TEST))):
         home[units[claims]] = parts[claims]
     astray = (parts != LEFT_OUT) & (parts != home[units])
-    _leave_out(source, parts, astray, "whose data.split_by or data.group value belongs to another period's split")
+    leave_out(source, parts, astray, "whose original, or data.split_by or data.group value, is in another split")
     return parts
 
 
@@ -100,7 +106,7 @@ def _periods(times: np.ndarray, shares: list[float], first: int = 1) -> np.ndarr
     return np.searchsorted(starts[1:], ranks, side="right")
 
 
-def _leave_out(source: Source, parts: np.ndarray, rows: np.ndarray, reason: str) -> None:
+def leave_out(source: Source, parts: np.ndarray, rows: np.ndarray, reason: str) -> None:
     if not rows.any():
         return
     lost, held = (np.bincount(parts[chosen], minlength=3) for chosen in (rows, parts != LEFT_OUT))
@@ -109,6 +115,6 @@ def _leave_out(source: Source, parts: np.ndarray, rows: np.ndarray, reason: str)
     if lost[TRAIN] and len(np.unique(source.labels[parts == TRAIN])) < 2:
         raise InputError(
             f"There are {counted} rows {reason}, which leaves too little to train on. Let the run draw the splits "
-            "from one file, or do without that setting."
+            "from one file, or hold out other rows."
         )
     warnings.warn(f"Left out {counted} rows {reason}, since they would flatter the scores.", stacklevel=2)

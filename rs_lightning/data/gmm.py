@@ -28,4 +28,4 @@ def draw_mixture(seed: int, train_size: int, val_size: int, test_size: int, stan
         parts.append(np.full(len(classes), part))
     names = [str(k + 1) for k in range(len(MEANS))]
     fit = partial(ArrayEncoder.fit, standardize=standardize)
-    return Source(names, np.concatenate(labels), np.concatenate(parts), np.concatenate(points), fit)
+    return Source(names, np.concatenate(labels), np.concatenate(parts), np.concatenate(points), fit, independent=True)

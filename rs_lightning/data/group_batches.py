@@ -54,5 +54,5 @@ class GroupBatches(Batches):
         index = np.unique(self._together[batch], return_inverse=True)[1]
         return batch[index % self.world_size == self.rank]
 
-    def _batch(self, inputs: tuple[Tensor, ...], labels: Tensor, rows: Tensor) -> Any:
-        return Grouped(inputs, sent(self._groups[rows], self.device), self.size), labels
+    def _parts(self, inputs: tuple[Tensor, ...], rows: Tensor) -> tuple[Any, ...]:
+        return (Grouped(inputs, sent(self._groups[rows], self.device), self.size),)

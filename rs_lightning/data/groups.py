@@ -32,18 +32,6 @@ def on_their_own(groups: np.ndarray) -> np.ndarray:
     return np.where(groups == NO_GROUP, groups.max(initial=0) + 1 + np.arange(len(groups)), groups)
 
 
-def units_of(groups: np.ndarray, units: np.ndarray | None) -> np.ndarray:
-    """What must stay in one split so that every group does, and every one of the `units` too."""
-    from scipy.sparse import coo_array, csgraph
-
-    groups = on_their_own(groups)
-    if units is None:
-        return groups
-    units = groups.max() + 1 + units
-    links = coo_array((np.ones(len(groups)), (groups, units)), shape=(units.max() + 1,) * 2)
-    return csgraph.connected_components(links, directed=False)[1][groups]
-
-
 @dataclass(frozen=True)
 class GroupUse:
     """How a saved model takes groups."""

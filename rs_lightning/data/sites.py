@@ -21,4 +21,4 @@ def draw_sites(seed: int, group: str | None = "site") -> Source:
     points = stream.normal(radius * np.column_stack([np.cos(angles), np.sin(angles)]))
     classes, fit = [str(k + 1) for k in range(_CLASSES)], partial(ArrayEncoder.fit, standardize=True)
     groups = None if group is None else np.arange(_SITES).repeat(_ROWS)
-    return Source(classes, labels, np.full(len(labels), TRAIN), points, fit, groups=groups)
+    return Source(classes, labels, np.full(len(labels), TRAIN), points, fit, groups=groups, independent=True)

@@ -1,11 +1,10 @@
 """What a data source gives, and what training takes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from torch import Tensor
 
 from rs_lightning.data.encoders.base import Encoded, Encoder
@@ -15,7 +14,7 @@ LEFT_OUT, TRAIN, VAL, TEST = -1, 0, 1, 2
 
 @dataclass
 class Source:
-    """Labelled examples before splitting. `parts` marks those that the user set aside as VAL or TEST."""
+    """Labelled examples before splitting. `parts` marks those that are set aside as VAL or TEST, or LEFT_OUT."""
 
     classes: list[str]
     labels: np.ndarray
@@ -27,10 +26,26 @@ class Source:
     times: np.ndarray | None = None  # a number per row, which orders the splits
     positions: np.ndarray | None = None  # each row's place among its file's data rows, if that is not its index
     weights: np.ndarray | None = None  # how many times each row counts in training
-    columns: pd.DataFrame | None = None  # of the first file's rows: those that might name a customer or patient
+    alike: np.ndarray | None = None  # a code per row; rows that share one may part, but count together in intervals
+    identifiers: Mapping[str, np.ndarray] = field(default_factory=dict)  # the codes of columns that might be units
+    fit_without: Callable[[Collection[str]], Callable[[Any], Encoder]] | None = None  # `fit_encoder` less these columns
+    independent: bool = False  # of a built-in set, in which no units are looked for
+    notes: Sequence[str] = ()  # sentences on what was found
 
     def take(self, indices: np.ndarray) -> Any:
+        """The rows must be of one file."""
         return self.raw[indices]
+
+    def by_file(self, indices: np.ndarray) -> list[np.ndarray]:
+        files = np.searchsorted(getattr(self.raw, "ends", []), indices, side="right")
+        return [indices[files == file] for file in np.unique(files)]
+
+    def by_class(self, selected: np.ndarray) -> list[np.ndarray]:
+        """The indices of each class's rows, among those of a mask."""
+        indices = np.flatnonzero(selected)
+        labels = self.labels[indices]
+        ends = np.bincount(labels, minlength=len(self.classes)).cumsum()
+        return np.split(indices[np.argsort(labels, kind="stable")], ends[:-1])
 
 
 @dataclass
@@ -39,9 +54,10 @@ class Split:
     labels: Tensor
     groups: np.ndarray | None = None
     units: np.ndarray | None = None
-    times: np.ndarray | None = None
     positions: np.ndarray | None = None  # among its file's data rows
     held_by: Tensor | None = None  # the member of an ensemble that holds each row out
+    rows: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.int64))  # each one's index in the source
+    weights: Tensor | None = None  # in the loss. Each class's average 1.
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -1,37 +1,23 @@
-"""From a source to training, validation and test splits with the wanted class mixes."""
+"""Drawing the training, validation and test splits with the wanted class mixes, and encoding them."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 import torch
 
 from rs_lightning.config.settings import SplitPlan
-from rs_lightning.data.boundaries import by_time, by_units, forward_fold, need_units, one_period_each
-from rs_lightning.data.dealing import deal_folds
-from rs_lightning.data.groups import units_of
-from rs_lightning.data.leaks import warn_of_copies, warn_of_units
+from rs_lightning.data.encoders.base import Encoder
 from rs_lightning.data.profiles import most_that_fit, relative_sizes, summing_to
-from rs_lightning.data.source import LEFT_OUT, TEST, TRAIN, VAL, Data, Source, Split
-from rs_lightning.errors import InputError, suggestion
+from rs_lightning.data.source import TEST, TRAIN, VAL, Data, Source, Split
+from rs_lightning.data.units import joined
+from rs_lightning.errors import InputError
 
-_TOO_FEW_TO_SHARE = 2
-_MOST_CLASSES = 100_000
 _MOST_REPEATS, _ALWAYS_ALLOWED = 100, 10**6  # a size may ask for so many times a split's examples, or this many
 
 
-def split_source(source: Source, plan: SplitPlan, imbalance: float | None, seed: int) -> Data:
+def draw(source: Source, parts: np.ndarray, plan: SplitPlan, imbalance: float | None, seed: int) -> Data:
     """Each split has a random stream of its own, so the test set is the same for every training mix."""
-    if plan.keep_classes is not None:
-        source = _keep(source, [str(name) for name in plan.keep_classes])
-    _check(source, plan)
-    groups = None if plan.batches == "group" else source.groups  # those that must stay whole
-    if groups is not None:
-        source = replace(source, units=units_of(groups, source.units))
-    streams = np.random.default_rng(seed).spawn(4)
-    parts = _hold_out(source, plan, streams[3])
-    pools = [_by_class(source, parts == part) for part in (TRAIN, VAL, TEST)]
+    pools = [source.by_class(parts == part) for part in (TRAIN, VAL, TEST)]
     available = [np.array([len(members) for members in pool]) for pool in pools]
     if not available[TRAIN].any():
         raise InputError("No example is left for training. Supply more data, or hold less of it out.")
@@ -49,44 +35,31 @@ def split_source(source: Source, plan: SplitPlan, imbalance: float | None, seed:
         _held_out_counts(mix, available[VAL], plan.val_size),
         _held_out_counts(test_mix, available[TEST], plan.test_size),
     ]
-    chosen = [_draw(pools[part], counts[part], streams[part]) for part in (TRAIN, VAL, TEST)]
-
-    if groups is not None and plan.batches == "shuffled":  # so that a batch can be a run of whole groups
-        chosen = [rows[np.argsort(groups[rows], kind="stable")] for rows in chosen]
-    encoder = source.fit_encoder(source.take(chosen[TRAIN]))
-    train, val, test = (
-        Split(
-            encoder.encode(source.take(indices)) if len(indices) else torch.empty(0),
-            torch.from_numpy(source.labels[indices]),
-            groups=None if source.groups is None else source.groups[indices],
-            units=None if source.units is None else source.units[indices],
-            times=None if source.times is None else source.times[indices],
-            positions=indices if source.positions is None else source.positions[indices],
-        )
-        for indices in chosen
-    )
-    data = Data(source.classes, train, val, test, encoder)
-    if not len(test):
-        return data
-    warn_of_copies(data)
-    if source.units is None and source.times is None:
-        warn_of_units(source, chosen[TRAIN], chosen[TEST])
-    elif plan.val_share and plan.val_size != 0:
+    streams = np.random.default_rng(seed).spawn(3)
+    chosen = [_drawn(pools[part], counts[part], streams[part]) for part in (TRAIN, VAL, TEST)]
+    if source.groups is not None and plan.batches == "shuffled":  # so that a batch can be a run of whole groups
+        chosen = [rows[np.argsort(source.groups[rows], kind="stable")] for rows in chosen]
+    if counts[VAL].any() and counts[TEST].any() and not (source.units is None and source.times is None):
         _warn_of_unvalidated(source.classes, counts)
-    return data
+    encoder = source.fit_encoder(source.take(source.by_file(chosen[TRAIN])[0]))
+    train, val, test = (split_of(source, encoder, rows) for rows in chosen)
+    return Data(source.classes, train, val, test, encoder)
 
 
-def _check(source: Source, plan: SplitPlan) -> None:
-    if len(source.classes) > _MOST_CLASSES:
-        raise InputError(
-            f"The data has {len(source.classes):,} classes, and the limit is {_MOST_CLASSES:,}. Check the labels, or "
-            "merge rare classes."
-        )
-    if plan.folds and ((source.parts == TEST).any() or (source.times is not None and (source.parts == VAL).any())):
-        raise InputError(
-            "With data.folds each fold is the test set in turn, and this data brings its own held-out rows. Give all "
-            "the rows as one set, or leave data.folds out."
-        )
+def split_of(source: Source, encoder: Encoder, rows: np.ndarray) -> Split:
+    pieces = [encoder.encode(source.take(own)) for own in source.by_file(rows)] or [torch.empty(0)]
+    inputs = pieces[0]
+    if len(pieces) > 1:  # of tables, whose files may differ in their columns' types
+        places = np.argsort(np.concatenate(source.by_file(rows)))[rows.argsort().argsort()]
+        inputs = torch.cat([torch.as_tensor(piece) for piece in pieces])[places]
+    labels, weights = source.labels[rows], None
+    if source.weights is not None:
+        sums = np.bincount(labels, source.weights[rows])
+        weights = torch.from_numpy(source.weights[rows] * np.bincount(labels)[labels] / sums[labels]).float()
+    units = source.units if source.alike is None else joined(source.alike, source.units)
+    groups, units = (None if codes is None else codes[rows] for codes in (source.groups, units))
+    positions = rows if source.positions is None else source.positions[rows]
+    return Split(inputs, torch.from_numpy(labels), groups, units, positions, rows=rows, weights=weights)
 
 
 def _warn_of_unvalidated(classes: list[str], counts: list[np.ndarray]) -> None:
@@ -98,60 +71,6 @@ def _warn_of_unvalidated(classes: list[str], counts: list[np.ndarray]) -> None:
             f"calibration are chosen without them: {listed}. A larger data.val_fraction may reach them.",
             stacklevel=2,
         )
-
-
-def _keep(source: Source, names: list[str]) -> Source:
-    wanted, known = set(names), set(source.classes)
-    for name in names:
-        if name not in known:
-            raise InputError(f"data.keep_classes names {name!r}, which is no class.{suggestion(name, source.classes)}")
-    kept = [name for name in source.classes if name in wanted]
-    if len(kept) < 2:
-        raise InputError(f"data.keep_classes must name two classes or more, got {names}.")
-    is_kept = np.array([name in wanted for name in source.classes])
-    codes = np.where(is_kept, is_kept.cumsum() - 1, -1)
-    return replace(source, classes=kept, labels=codes[source.labels])
-
-
-def _by_class(source: Source, selected: np.ndarray) -> list[np.ndarray]:
-    indices = np.flatnonzero(selected)
-    labels = source.labels[indices]
-    ends = np.bincount(labels, minlength=len(source.classes)).cumsum()
-    return np.split(indices[np.argsort(labels, kind="stable")], ends[:-1])
-
-
-def _hold_out(source: Source, plan: SplitPlan, stream: np.random.Generator) -> np.ndarray:
-    """Each row's split. One that the user supplied is not drawn."""
-    parts = np.where(source.labels >= 0, source.parts, LEFT_OUT)
-    fractions = {TEST: plan.test_fraction, VAL: plan.val_share}
-    wanted = {part: share for part, share in fractions.items() if share > 0 and not (source.parts == part).any()}
-    if source.times is not None:
-        if plan.folds:
-            parts = forward_fold(source, parts, plan.folds, plan.fold or 0, plan.val_share)
-        else:
-            parts = by_time(source, parts, wanted)
-        return parts if source.units is None else one_period_each(source, parts, stream)
-    if plan.folds:
-        pool = np.flatnonzero(parts == TRAIN)
-        if (units := None if source.units is None else source.units[pool]) is not None:
-            need_units(units, plan.folds)
-        folds = deal_folds(source.labels[pool], units, plan.folds, int(stream.integers(2**32)))
-        parts[pool[folds == plan.fold]] = TEST
-        wanted = {VAL: wanted[VAL] / (1 - 1 / plan.folds)} if VAL in wanted else {}
-    return (_by_rows if source.units is None else by_units)(source, parts, wanted, stream)
-
-
-def _by_rows(source: Source, parts: np.ndarray, wanted: Mapping[int, float], stream: np.random.Generator) -> np.ndarray:
-    """Stratify by hand: scikit-learn refuses a class of one, and can leave a small class out of a split."""
-    parts = parts.copy()
-    for members in _by_class(source, parts == TRAIN):
-        if len(members) <= _TOO_FEW_TO_SHARE:
-            continue
-        rest = stream.permutation(members)
-        for part, fraction in wanted.items():
-            count = min(max(1, round(fraction * len(members))), len(rest) - 1)
-            parts[rest[:count]], rest = part, rest[count:]
-    return parts
 
 
 def _training_counts(
@@ -183,7 +102,7 @@ def _held_out_counts(mix: np.ndarray | None, available: np.ndarray, size: int | 
     return np.maximum(counts, mix > 0)
 
 
-def _draw(pool: list[np.ndarray], counts: np.ndarray, stream: np.random.Generator) -> np.ndarray:
+def _drawn(pool: list[np.ndarray], counts: np.ndarray, stream: np.random.Generator) -> np.ndarray:
     """Indices in file order. A class repeats examples only when a given size asks for more than it has."""
     drawn = [np.resize(stream.permutation(members), count) for members, count in zip(pool, counts, strict=True)]
     return np.sort(np.concatenate(drawn))

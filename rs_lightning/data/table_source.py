@@ -1,7 +1,7 @@
 """The `table` and `text` sources: a label column, and other columns or a column of text."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,10 @@ from rs_lightning.data.encoders.text import Texts
 from rs_lightning.data.labels import encode_labels
 from rs_lightning.data.source import TRAIN, Source
 from rs_lightning.data.tables.frames import as_rows
+from rs_lightning.data.tables.identifiers import find_identifiers
 from rs_lightning.data.tables.labelled import Files, read_labelled
 from rs_lightning.data.tables.rows import Rows, find_column
+from rs_lightning.data.tables.split_columns import read_times
 from rs_lightning.errors import InputError
 
 Names = Iterable[Any] | str | int | None
@@ -43,8 +45,10 @@ def read_table(
     unused = _found(rows, [name for name in splitting if name is not None and not isinstance(name, bool)])
     unused = unused - _found(rows, dates) | _found(rows, [label, *as_list(ignore)])
     kinds = dict.fromkeys(_found(rows, shared.get("group")), "categorical") | kinds
-    source.fit_encoder = _fitter(rows, kinds, unused, compress_tails, max_categories, shared.get("day_first"))
-    return source
+    fitter = _fitter(rows, kinds, unused, compress_tails, max_categories, shared.get("day_first"))
+    declared = _found(rows, categorical) | _found(rows, numeric)
+    identifiers = {name: codes for name, codes in source.identifiers.items() if name not in declared}
+    return replace(source, fit_encoder=fitter(()), fit_without=fitter, identifiers=identifiers)
 
 
 def frame_source(
@@ -55,9 +59,10 @@ def frame_source(
     numeric: Names = (),
     categorical: Names = (),
     dates: Names = (),
+    time: str | None = None,
     day_first: bool | None = None,
     compress_tails: bool = True,
-    max_categories: int | None = 20_000,
+    max_categories: int | None = None,
 ) -> Source:
     """A data frame of any library, or a 2-d array, whose columns are then named 1, 2 and so on."""
     rows = as_rows(frame)
@@ -66,8 +71,11 @@ def frame_source(
         raise InputError(f"The input has {len(rows):,} rows and {len(codes):,} labels. Give one label per row.")
     kinds = _kinds(rows, numeric=numeric, categorical=categorical, dates=dates)
     rows.layout.ignored = sorted(_found(rows, ignore))
-    fitter = _fitter(rows, kinds, rows.layout.ignored, compress_tails, max_categories, day_first)
-    return Source(classes, codes, np.full(len(codes), TRAIN), Files([rows]), fitter)
+    unused = _found(rows, time) - _found(rows, dates) | _found(rows, ignore)
+    fitter = _fitter(rows, kinds, unused, compress_tails, max_categories, day_first)
+    source = Source(classes, codes, np.full(len(codes), TRAIN), Files([rows]), fitter(()), fit_without=fitter)
+    times = None if time is None else read_times([rows], time, day_first)
+    return replace(source, times=times, identifiers=find_identifiers([rows], {*kinds, *_found(rows, time)}))
 
 
 def read_text(path: str, label: str, *, text: str = "text", batches: str = "shuffled", **shared: Any) -> Source:
@@ -87,11 +95,15 @@ def _fitter(
     compress: bool,
     max_categories: int | None,
     day_first: bool | None,
-) -> Callable[[Rows], TableEncoder]:
-    columns = {rows.find(name): kinds.get(name) for name in rows.layout.names if name not in unused}
-    return partial(
-        TableEncoder.fit, kinds=columns, compress=compress, max_categories=max_categories, day_first=day_first
-    )
+) -> Callable[[Collection[str]], Callable[[Rows], TableEncoder]]:
+    def without(more: Collection[str]) -> Callable[[Rows], TableEncoder]:
+        names = (name for name in rows.layout.names if name not in unused and name not in more)
+        columns = {rows.find(name): kinds.get(name) for name in names}
+        return partial(
+            TableEncoder.fit, kinds=columns, compress=compress, max_categories=max_categories, day_first=day_first
+        )
+
+    return without
 
 
 def _kinds(rows: Rows, **settings: Names) -> dict[str, str]:

@@ -24,7 +24,7 @@ def read_vision(dataset: str, root: str, standardize: bool = True) -> Source:
     raw = np.concatenate([np.asarray(train.data), np.asarray(test.data)])
     parts = np.repeat([TRAIN, TEST], [len(train), len(test)])
     fit = partial(ArrayEncoder.fit, standardize=standardize)
-    return Source(classes, labels, parts, raw, fit, positions=positions_within(parts))
+    return Source(classes, labels, parts, raw, fit, positions=positions_within(parts), independent=True)
 
 
 def _open(dataset: str, root: Path, train: bool) -> Any:

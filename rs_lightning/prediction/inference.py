@@ -13,6 +13,7 @@ from rs_lightning.backbones.calling import backbone_logits
 from rs_lightning.data.group_means import with_means
 from rs_lightning.errors import InputError
 from rs_lightning.heads import Head
+from rs_lightning.heads.calibrated import CalibratedHead
 from rs_lightning.heads.foreign import is_built_in
 from rs_lightning.numerics.mix import Adjustment, as_shares
 from rs_lightning.numerics.tensors import evaluation_batch_size, exact_kernels, usable_device
@@ -39,9 +40,9 @@ class Rule:
         return logits if self.correction is None else self.correction(logits)
 
     def folded(self) -> Adjustment:
-        """The rule without its head. Ours only add a bias, and a user's own may have a temperature too."""
+        """The rule without its head. Ours only add a bias. A calibrated one, or a user's own, has a slope too."""
         slope, bias = 1.0, self.head.bias_for(self.prior)
-        if not is_built_in(self.head):
+        if isinstance(self.head, CalibratedHead) or not is_built_in(self.head):
             slope = float((self.head.under_prior(torch.ones_like(bias)[None], self.prior) - bias).nanmean())
         whole = Adjustment(slope, bias)
         return whole if self.correction is None else whole.then(self.correction)
@@ -88,7 +89,7 @@ class Inference:
         return both[:, :classes], check.bins(Features(both[:, classes:]))
 
     def rule(self, prior: Any) -> Rule:
-        """For a prior as `settled` gives it. Only an estimated mix comes with calibration."""
+        """For a prior as `settled` gives it. An estimated mix brings the calibration that it was made with."""
         if not isinstance(prior, ShiftEstimate):
             return Rule(self.head, prior)
         if prior.classes != self.model.classes:

@@ -18,6 +18,7 @@ from rs_lightning.data.groups import GroupUse
 from rs_lightning.display.terminal import printable
 from rs_lightning.errors import InputError
 from rs_lightning.heads import Head
+from rs_lightning.heads.calibrated import CalibratedHead, Correction
 from rs_lightning.heads.foreign import as_head
 from rs_lightning.shift.label_shift import LabelShift
 from rs_lightning.stored.files import json_text, read_json, replacing_all
@@ -45,11 +46,13 @@ class SavedModel:
     train_counts: list[int] | None = None
     groups: GroupUse | None = None
     default_prior: str | list[float] = "trained"  # the mix to decide under, where a call names none
+    correction: Correction | None = None
 
     @property
     def typed_head(self) -> Head:
-        """`head` with all of a `Head`'s members, whatever module it is."""
-        return as_head(self.head)
+        """`head` as it predicts: with its correction, and all of a `Head`'s members whatever module it is."""
+        head = as_head(self.head)
+        return CalibratedHead(head, self.correction) if self.correction else head
 
     @property
     def uses_groups(self) -> bool:
@@ -79,6 +82,7 @@ class SavedModel:
             "head": self.head_config,
             "input_shape": self.input_shape,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "correction": self.correction and asdict(self.correction),
             "calibration": self.shift and self.shift.state_dict(),
             "groups": self.groups and asdict(self.groups),
             "inputs": self.encoder.kind,
@@ -112,6 +116,7 @@ class SavedModel:
                 saved["train_counts"],
                 saved["groups"] and GroupUse(**saved["groups"]),
                 saved["default_prior"],
+                saved["correction"] and Correction(**saved["correction"]),
             )
             load_weights(model._modules().eval(), state)
             model._check()

@@ -16,7 +16,7 @@ _CHUNK_VALUES = 4_000_000
 
 
 def print_baseline(scored: Scored) -> None:
-    data, counts = scored.fitted.splits, scored.model.train_counts
+    data, counts = scored.trained.validated.splits, scored.trained.validated.data.counts["train"]
     ours = scored.val.scores.get("trained", {}).get("pr_auc")
     if not (data and isinstance(data.encoder, TableEncoder)) or ours is None:
         return

@@ -12,6 +12,8 @@ from rs_lightning.display.score_tables import class_table
 from rs_lightning.display.terminal import printable
 from rs_lightning.run.values import Examples
 
+_REFITTED = {"tested": "which are all before the test", "saved": "the test's among them"}
+
 
 def print_data(data: Examples, *, brief: bool) -> None:
     classes, counts, train = data.classes, data.counts, data.counts["train"]
@@ -26,6 +28,10 @@ def print_data(data: Examples, *, brief: bool) -> None:
             warnings.warn(f"With no {split} examples, these classes cannot be {consequence}: {listed}.", stacklevel=2)
     if summary := data.encoder.summary():
         print(printable(summary))
+    for note in data.notes:
+        print(printable(note))
+    for name, more in data.more.items():
+        print(f"The {name} model is then trained anew on {sum(more.counts['train']):,} examples, {_REFITTED[name]}.")
 
 
 class ProgressBar(Callback):

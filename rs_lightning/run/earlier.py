@@ -1,13 +1,12 @@
 """`continue_from`: the finished run that a new one starts from. Its directory is only read."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 
 from rs_lightning.backbones.rebuilding import load_weights
-from rs_lightning.config.identity import changes_rows, differences, identity
+from rs_lightning.config.identity import differences, identity
 from rs_lightning.config.settings import Config
 from rs_lightning.data.encoders.base import Encoder, restore_encoder
 from rs_lightning.errors import InputError
@@ -64,12 +63,6 @@ class EarlierRun:
                 raise InputError(
                     f"The weights in {self.directory} do not fit this {part}. Repeat its settings: {remedy}."
                 ) from error
-        if splitting := list(filter(changes_rows, self.differing)):
-            warnings.warn(
-                f"The data differs from that of {self.directory} ({splitting[0]}). If rows that it trained on are now "
-                "validation or test rows, their scores are too good.",
-                stacklevel=2,
-            )
 
     def _other_kind(self) -> InputError:
         return InputError(f"{self.directory} was trained on another kind of data. Repeat its data settings.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch.loggers import Logger
 from torch import Tensor, nn
 
@@ -24,7 +24,7 @@ from rs_lightning.run.trainer import make_trainer
 from rs_lightning.run.values import Examples, Fitted
 from rs_lightning.stored.directory import CHECKPOINTS
 from rs_lightning.stored.finished import WEIGHTS
-from rs_lightning.training.best_epoch import BestEpoch
+from rs_lightning.training.best_epoch import BestEpoch, StopAfter
 from rs_lightning.training.checkpoints import read_checkpoint
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.history import PriorHistory, Trace
@@ -32,28 +32,34 @@ from rs_lightning.training.resuming import BEST, INTERRUPTED, LAST, resume_point
 
 
 def fit(
-    config: Config, model: SavedModel, data: Examples, folder: Folder | None, trackers: Sequence[Logger] = ()
-) -> Fitted | None:
-    """Only the first rank gets a value, and goes on."""
-    first = leads(config.trainer)
-    history = PriorHistory()
-    trainer = make_trainer(config, folder, sum(data.counts["train"]), [history], trackers)
+    config: Config,
+    model: SavedModel,
+    data: Examples,
+    folder: Folder | None,
+    trackers: Sequence[Logger] = (),
+    like: Fitted | None = None,
+) -> Fitted:
+    """Only the first rank gets the weights to test. `like` is a validated network, whose schedule this one repeats."""
+    first, history = leads(config.trainer), PriorHistory()
+    callbacks: list[Callback] = [history]
+    if like:
+        config = _unvalidated(config, like)
+        callbacks.append(StopAfter(like.training["tested_epoch"]))
+    trainer = make_trainer(config, folder, sum(data.counts["train"]), callbacks, trackers)
     classifier, module, splits = assemble(config, model, data, trainer.strategy.root_device)
     checkpoint = resume_point(folder.path / CHECKPOINTS, trainer.max_epochs) if folder else None
-    if folder and (training := _earlier_training(folder, model, classifier, can_resume=checkpoint is not None)):
-        if not first:
-            return None
-        print("Training has ended before, so its weights are scored again.")
-        return Fitted(model, classifier, module, splits, trainer, training, trace=None)
+    saved = None if data.more else model  # the saved weights are the last network's
+    if folder and (training := _earlier_training(folder, saved, classifier, can_resume=checkpoint is not None)):
+        if first:
+            print("Training has ended before, so its weights are scored again.")
+        return Fitted(model, classifier, module, splits, data, trainer, training, trace=None)
 
     if checkpoint and folder and folder.began_earlier and data.encoder.kind == "table":
         _load(classifier, read_checkpoint(checkpoint)["state_dict"], folder)  # a few kinds of column are read otherwise
     versions = provenance() if folder and first else None
     seconds = _train(trainer, classifier, module, folder, checkpoint)
-    if not first:
-        return None
     (best,) = (callback for callback in trainer.callbacks if isinstance(callback, BestEpoch))  # type: ignore[attr-defined]
-    if folder:
+    if folder and first:
         (folder.path / CHECKPOINTS / INTERRUPTED).unlink(missing_ok=True)
         if best.out_of_patience:
             print(
@@ -63,11 +69,18 @@ def fit(
     training = {
         "mean_batch_prior": trace.epoch_mean(),
         "mix_movement": trace.movement(),
-        "tested_epoch": best.restore(trainer, classifier),
+        "tested_epoch": best.restore(trainer, classifier) if first else best.epoch(trainer),
         "training_seconds": seconds,
         "versions": versions,
     }
-    return Fitted(model, classifier, module, splits, trainer, training, trace)
+    return Fitted(model, classifier, module, splits, data, trainer, training, trace)
+
+
+def _unvalidated(config: Config, like: Fitted) -> Config:
+    """Its validation rows are among its training rows. Only a user's own callback or scheduler may need the scores."""
+    watched = "callbacks" in config.trainer.plain() or config.scheduler.name == "custom"
+    trainer = config.trainer.model_copy(update={} if watched else {"limit_val_batches": 0})
+    return config.model_copy(update={"epochs": like.trainer.max_epochs, "monitor": None, "trainer": trainer})
 
 
 def _train(
@@ -86,7 +99,7 @@ def _train(
 
 
 def _earlier_training(
-    folder: Folder, model: SavedModel, classifier: Classifier, *, can_resume: bool
+    folder: Folder, model: SavedModel | None, classifier: Classifier, *, can_resume: bool
 ) -> dict[str, Any] | None:
     """If training has ended before, load the weights that it chose, and return what result.json says of it.
 
@@ -95,7 +108,7 @@ def _earlier_training(
     training = folder.progress.training
     if training is None and can_resume:
         return None
-    if folder.progress.has_weights:
+    if model and folder.progress.has_weights:
         with suppress(safetensors.SafetensorError):
             whole = nn.ModuleDict({"backbone": model.backbone, "head": model.head})
             _load(whole, safetensors.torch.load_file(folder.path / WEIGHTS), folder)

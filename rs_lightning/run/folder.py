@@ -1,7 +1,8 @@
 """What the stages know of a run's directory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from rs_lightning.stored.finished import Progress
 
@@ -16,3 +17,7 @@ class Folder:
     name: str  # for people: the settings that were typed
     sweep: str | None
     began_earlier: bool  # under one of the first two releases
+
+    def within(self, *names: str) -> Self:
+        """For one of a run's several networks. The saved model may be another's, so it has only its checkpoints."""
+        return replace(self, path=self.path.joinpath(*names), progress=Progress([], False, None, None))

@@ -24,10 +24,8 @@ from rs_lightning.heads import GroupedHead
 from rs_lightning.heads.trust import FEWEST_GROUPS, Gain, Rows, held_out_losses, paired_gain, refitted
 from rs_lightning.numerics.tensors import exact_kernels
 from rs_lightning.run.folder import Folder
-from rs_lightning.run.values import Examples, Fitted
+from rs_lightning.run.values import Examples, Fitted, Trained
 from rs_lightning.stored.directory import CANDIDATES
-from rs_lightning.stored.finished import Progress
-from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.data_module import DataModule
 
 _EMPIRICAL = HeadGroup.of({"name": "empirical", "_target_": "rs_lightning.EmpiricalHead"})
@@ -63,8 +61,7 @@ def networks(config: Config, data: Examples, folder: Folder | None, trackers: Se
         return
 
     def network(name: str, config: Config, data: Examples) -> Network:
-        # The saved model is one candidate's, so each goes on from its own checkpoints alone.
-        own = folder and replace(folder, path=folder.path / CANDIDATES / name, progress=Progress([], False, None, None))
+        own = folder and folder.within(CANDIDATES, name)
         return Network(name, config, data, own, trackers if name == "plain" else ())
 
     plain = config.model_copy(update={"head": _EMPIRICAL})
@@ -76,45 +73,57 @@ def networks(config: Config, data: Examples, folder: Folder | None, trackers: Se
     encoder = data.splits.encoder
     # Weights from an earlier run have no place for further inputs.
     if isinstance(encoder, TableEncoder) and encoder.numbers and not config.starts_from_a_run:
-        splits = data_with_means(data.splits)
-        sample = splits.encoder.scale(splits.train.inputs[torch.tensor([0, -1])])
-        yield network("means", plain, replace(data, splits=splits, sample=sample))
+        yield network("means", plain, _with_means(data))
 
 
-def choose(config: Config, fits: Mapping[str, Any], data: Examples) -> Fitted:
+def _with_means(data: Examples) -> Examples:
+    assert data.splits is not None
+    splits = data_with_means(data.splits)
+    sample = splits.encoder.scale(splits.train.inputs[torch.tensor([0, -1])])
+    more = {name: _with_means(each) for name, each in data.more.items()}
+    return replace(data, splits=splits, sample=sample, more=more)
+
+
+def choose(config: Config, fits: Mapping[str, Trained]) -> Trained:
     """`fits` are those of `networks`, by name."""
     if "only" in fits:
         return fits["only"]
-    assert data.splits is not None
+    plain = fits["plain"].validated
+    assert plain.splits is not None
     candidates = [_Candidate("plain", "plain", None, Gain(0.0, 0.0, 0.0), passes=True)]
-    summary: dict[str, Any] = {"held_out": (count := _group_count(data.splits.val))}
+    summary: dict[str, Any] = {"held_out": (count := _group_count(plain.splits.val))}
     if len(fits) > 1:
-        candidates += _rivals(fits, int(config.C), data.counts["train"])
+        validated = {name: each.validated for name, each in fits.items()}
+        candidates += _rivals(validated, int(config.C), plain.data.counts["train"])
     else:
         few = f"a test needs {FEWEST_GROUPS} held-out groups, and there are {count}"
         summary["reason"] = few if count < FEWEST_GROUPS else "C=0 takes no steps"
     best = max(candidates, key=lambda each: (each.passes, each.gain.gain))
     records = {each.name: each.record() for each in candidates}
     mixes = None
-    if data.splits.test:
-        test = {name: _rows(fitted, "test") for name, fitted in fits.items()}
-        found = {
-            each.name: _probabilities(each.head or fits["plain"].model.head, test[each.network]) for each in candidates
-        }
+    if plain.splits.test:
+        tested = fits["plain"].tested
+        test = {name: _rows(each.tested, "test") for name, each in fits.items()}
+        heads = {each.name: _for_counts(each.head, tested) if each.head else tested.model.head for each in candidates}
+        found = {each.name: _probabilities(heads[each.name], test[each.network]) for each in candidates}
         _, labels, groups = test["plain"]
         for name, probabilities in found.items():
             records[name]["test_accuracy"] = (probabilities.argmax(1) == labels).double().mean().item()
         shares = {
-            "true": one_hot(labels, len(data.classes)).float(),
+            "true": one_hot(labels, len(plain.data.classes)),
             "plain": found["plain"],
             best.name: found[best.name],
         }
         mixes = {name: _by_group(values, groups) for name, values in shares.items()}
-    fitted = _with_head(fits[best.network], best.head, data)
     use = GroupUse(str(config.data.plain()["group"]), means=best.network == "means")
-    model = replace(fitted.model, encoder=data.encoder, input_shape=data.input_shape, groups=use)
-    training = fitted.training | {"groups": {"kept": best.name, **summary, "candidates": records}}
-    return replace(fitted, model=model, training=training, mixes=mixes)
+    choice = {"groups": {"kept": best.name, **summary, "candidates": records}}
+
+    def kept(fitted: Fitted, bare: Examples) -> Fitted:
+        fitted = _with_head(fitted, best.head)
+        model = replace(fitted.model, encoder=bare.encoder, input_shape=bare.input_shape, groups=use)
+        return replace(fitted, model=model, training=fitted.training | choice, mixes=mixes)
+
+    return Trained(*map(kept, fits[best.network], (each.data for each in fits["plain"])))
 
 
 def _rivals(fits: Mapping[str, Fitted], steps: int, counts: list[int]) -> Iterator[_Candidate]:
@@ -159,15 +168,22 @@ def _probabilities(head: Any, rows: Rows) -> Tensor:
 
 def _by_group(values: Tensor, groups: Tensor) -> Tensor:
     _, index, sizes = groups.unique(return_inverse=True, return_counts=True)
-    return values.new_zeros(len(sizes), values.shape[1]).index_add_(0, index, values) / sizes[:, None]
+    return torch.zeros(len(sizes), values.shape[1]).index_add_(0, index, values.float()) / sizes[:, None]
 
 
-def _with_head(fitted: Fitted, head: GroupedHead | None, data: Examples) -> Fitted:
+def _for_counts(head: GroupedHead, fitted: Fitted) -> GroupedHead:
+    """The same four numbers, for a network that may have learned further rows."""
+    own = GroupedHead(head.num_classes, head.iterations, prior=fitted.data.counts["train"])
+    own.numbers.data.copy_(head.numbers)
+    return own.eval()
+
+
+def _with_head(fitted: Fitted, head: GroupedHead | None) -> Fitted:
     if head is None:
         return fitted
     config = {"_target_": "rs_lightning.GroupedHead", "num_classes": head.num_classes, "iterations": head.iterations}
-    classifier: Classifier = fitted.classifier
-    classifier.head = head
+    fitted.classifier.head = head = _for_counts(head, fitted)
     assert isinstance(fitted.module, DataModule)
     fitted.module.in_groups = True
-    return replace(fitted, model=replace(fitted.model, head=head, head_config=config | {"prior": data.counts["train"]}))
+    model = replace(fitted.model, head=head, head_config=config | {"prior": fitted.data.counts["train"]})
+    return replace(fitted, model=model)

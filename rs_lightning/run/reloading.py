@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rs_lightning.backbones.calling import backbone_logits
 from rs_lightning.errors import InputError
+from rs_lightning.heads.foreign import as_head
 from rs_lightning.numerics.random_stream import borrowed_stream
 from rs_lightning.numerics.tensors import exact_kernels
 from rs_lightning.prediction.saved_model import SavedModel
@@ -54,7 +55,7 @@ def _compare(tested: SavedModel, loaded: SavedModel, sample: Any, device: torch.
 
 def _head_state(model: SavedModel) -> list[Tensor]:
     """Shares as logarithms, so that the rarest count too. A user's own head may keep them outside its state."""
-    head = model.typed_head
+    head = as_head(model.head)
     return [value.cpu() for value in (head.prior.log(), head.training_mix.log(), *model.head.state_dict().values())]
 
 

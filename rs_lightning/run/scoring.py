@@ -2,17 +2,19 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from rs_lightning.errors import InputError
+from rs_lightning.heads import Head
 from rs_lightning.metrics.final import Scorer, score_batches
 from rs_lightning.metrics.samples import Samples, counted_samples, row_blocks
 from rs_lightning.numerics.tensors import exact_kernels
@@ -24,41 +26,52 @@ from rs_lightning.training.evaluation import scored_priors, under_priors
 _MOST_LOGITS_KEPT = 64_000_000
 
 
+@dataclass
 class Outputs:
-    """A model's outputs on a split, for several passes. With over `room` logits, each pass runs the model again."""
+    """A model's outputs on a split, for several passes. With very many logits, each pass runs the model again."""
 
-    def __init__(
-        self, model: Classifier, module: LightningDataModule, stage: str, limit: float | None, room: int
-    ) -> None:
-        self.model, self.module, self.stage, self.limit, self.room = model, module, stage, limit, room
-        self.hook = "test_dataloader" if stage == "test" else "val_dataloader"
+    model: Classifier
+    module: LightningDataModule
+    stage: str
+    limit: float | None  # the Trainer's, on the number or the share of batches
+    units: np.ndarray | None = None  # each row's
+    carry: Callable[[Tensor, slice], Tensor] | None = None  # gives other logits to stand for those of these rows
+
+    def __post_init__(self) -> None:
+        self.hook = "test_dataloader" if self.stage == "test" else "val_dataloader"
         self.kept: list[tuple[Tensor, Tensor]] = []  # the first batches' backbone logits and targets, on the CPU
         self.per_row = True  # False for pixels and the like, which have several labels to an example
         self._all_kept = False
+        if is_overridden(self.hook, self.module, LightningDataModule):
+            self.module.setup(self.stage)
 
-    def under(self, priors: list[str]) -> Iterator[dict[str, Samples]]:
+    def under(self, head: Head, priors: list[str]) -> Iterator[dict[str, Samples]]:
         """Each batch under each prior, on the CPU."""
-        head, ignored = self.model.typed_head, self.model.ignore_index
+        start = 0
         for logits, target in self.kept if self._all_kept else self._computed():
-            for batch in under_priors(head, priors, logits.to(self.model.device), target, ignored):
-                yield {prior: samples._replace(logits=samples.logits.cpu()) for prior, samples in batch.items()}
+            rows = slice(start, start := start + len(target))
+            units = None if self.units is None else torch.from_numpy(self.units[rows])
+            (batch,) = under_priors(head, priors, logits.to(head.prior.device), target, self.model.ignore_index)
+            yield {prior: each._replace(logits=each.logits.cpu(), units=units) for prior, each in batch.items()}
 
     def _computed(self) -> Iterator[tuple[Tensor, Tensor]]:
         """One process gives every example once, in float32, as `Predictor` will."""
         self.kept.clear()
-        size = 0
+        size = start = 0
         for batch in self._batches():
             with torch.no_grad(), exact_kernels():
                 inputs, target = delivered(self.module, batch, self.model.device)
                 logits, target = self.model.logits_in_groups(inputs, target).cpu(), target.cpu()
             self._check(logits, target)
             self.per_row = logits.ndim == 2
+            if self.carry:
+                logits = self.carry(logits, slice(start, start := start + len(logits)))
             for block, labels in row_blocks(logits, target):
                 size += block.numel()
-                if size <= self.room and self.per_row:
+                if size <= _MOST_LOGITS_KEPT and self.per_row:
                     self.kept.append((block, labels))
                 yield block, labels
-        self._all_kept = size <= self.room and self.per_row
+        self._all_kept = size <= _MOST_LOGITS_KEPT and self.per_row
 
     def _check(self, logits: Tensor, target: Tensor) -> None:
         if not logits.amax(1).isfinite().all():
@@ -88,6 +101,7 @@ class HeldOut:
     scores: dict[str, dict[str, Any]]  # per prior, as JSON values with `confusion_cells`; empty without examples
     scorers: dict[str, Scorer]  # per prior
     outputs: Outputs
+    head: Head  # that gave the scores
 
     @property
     def logits(self) -> Tensor:
@@ -104,17 +118,12 @@ class HeldOut:
                 yield Samples(logits, target, target != self.outputs.model.ignore_index).counted_rows()
 
 
-def score(
-    model: Classifier, module: LightningDataModule, stage: str, train_counts: list[int], limit: float | None = None
-) -> HeldOut:
-    """`limit` is the Trainer's, on the number or the share of batches."""
-    outputs, priors = Outputs(model, module, stage, limit, _MOST_LOGITS_KEPT), scored_priors(model.typed_head)
-    if is_overridden(outputs.hook, module, LightningDataModule):
-        module.setup(stage)
-    scorers = score_batches(lambda: outputs.under(priors))
-    if stage == "test" and not scorers:
+def score(outputs: Outputs, head: Head, train_counts: list[int]) -> HeldOut:
+    priors = scored_priors(head)
+    scorers = score_batches(lambda: outputs.under(head, priors), train_counts)
+    if outputs.stage == "test" and not scorers:
         raise InputError("The test loader gave no examples. Check it, and trainer.limit_test_batches.")
-    return HeldOut({prior: scorer.scores(train_counts) for prior, scorer in scorers.items()}, scorers, outputs)
+    return HeldOut({prior: scorer.scores(train_counts) for prior, scorer in scorers.items()}, scorers, outputs, head)
 
 
 def _limited(loader: Any, limit: float | None) -> Iterable[Any]:

@@ -16,6 +16,7 @@ from rs_lightning.data.encoders import Encoder
 from rs_lightning.errors import InputError
 from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.run.earlier import EarlierRun
+from rs_lightning.run.earlier_rows import EarlierRows
 from rs_lightning.run.folder import Folder
 from rs_lightning.run.values import Pretrained, Start
 
@@ -38,7 +39,10 @@ def open_start(config: Config, folder: Folder | None = None) -> Start:
             )
     earlier = EarlierRun(config, Path(config.continue_from)) if config.continue_from else None
     fit_encoder = earlier.fit_encoder if earlier else fit_encoder
-    return Start(members, fit_encoder, pretrained, earlier, bool(folder and folder.began_earlier))
+    began_earlier = bool(folder and folder.began_earlier)
+    run = config.continue_from or (config.backbone.plain()["run"] if kind is Retrained else None)
+    rows = EarlierRows(config, str(run)) if run and not began_earlier else None
+    return Start(members, fit_encoder, pretrained, earlier, rows, began_earlier)
 
 
 def _from_hub(arguments: dict[str, Any], source: str | None) -> tuple[Pretrained, Callable[[Any], Encoder] | None]:

@@ -1,17 +1,19 @@
 """What each stage hands to the next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch import LightningDataModule, Trainer
 from torch import Tensor
 
 from rs_lightning.backbones.transfer import Transfer
 from rs_lightning.data.encoders import Encoder, TensorEncoder
+from rs_lightning.data.learned import Learned
 from rs_lightning.data.source import Data
 from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.run.earlier import EarlierRun
+from rs_lightning.run.earlier_rows import EarlierRows
 from rs_lightning.run.scoring import HeldOut
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.history import Trace
@@ -33,6 +35,7 @@ class Start:
     fit_encoder: Callable[[Any], Encoder] | None  # preprocessing, in place of the source's own
     pretrained: Pretrained | None
     earlier: EarlierRun | None
+    earlier_rows: EarlierRows | None
     began_earlier: bool  # as in `Folder`
 
 
@@ -46,6 +49,10 @@ class Examples:
     splits: Data | None = None
     module: LightningDataModule | None = None
     drawn: list[int] | None = None  # the labels of an epoch, where a user's sampler draws another mix than the data's
+    weighted: list[float] | None = None  # the training counts under sample weights
+    more: dict[str, "Examples"] = field(default_factory=dict)  # those of the "tested" and the "saved" network
+    learned: Learned | None = None  # by the saved network, and by those that it builds on
+    notes: Sequence[str] = ()  # on how the rows were split
 
     @property
     def input_shape(self) -> list[int] | None:
@@ -69,16 +76,25 @@ class Fitted:
     classifier: Classifier
     module: LightningDataModule
     splits: Data | None
+    data: Examples
     trainer: Trainer
     training: dict[str, Any]  # what result.json says of it
     trace: Trace | None  # the head's prior over time; None if training had ended before
     mixes: dict[str, Tensor] | None = None  # of a grouped run's test groups, (G, K): the true ones, and estimates
 
 
+class Trained(NamedTuple):
+    """Often one network. Split by time, a second learns all rows before the test, and with `refit` a third all rows."""
+
+    validated: Fitted
+    tested: Fitted
+    saved: Fitted
+
+
 @dataclass(frozen=True)
 class Scored:
-    model: SavedModel  # calibrated
-    fitted: Fitted
+    model: SavedModel  # to be saved, with its calibration
+    trained: Trained
     val: HeldOut
     test: HeldOut | None
     test_mixes: dict[str, dict[str, Any]] = field(default_factory=dict)  # as in result.json

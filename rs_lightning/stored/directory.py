@@ -19,6 +19,8 @@ from rs_lightning.stored.migrations.configs import current_config
 RUN_FORMAT, RESULT_FORMAT = 2, 1
 MARKER, CONFIG, RESULT, CHECKPOINTS, ERROR = "run.json", "config.yaml", "result.json", "checkpoints", "error.txt"
 CANDIDATES = "candidates"  # the checkpoints and logs of each network that a grouped run chooses from
+REFITS = "refits"  # the same for the networks that learn held-out rows too
+LEARNED = "learned.npz"
 _LOCK = ".lock"
 _NAMED_BY = ("head", "C", "batch_size", "imbalance", "seed")
 
@@ -89,7 +91,7 @@ def _holds(directory: Path, identity: Mapping[str, Any]) -> bool:
     """Whether this same run has been here before. Raises rather than touch anyone else's files."""
     remedy = "Set another hydra.run.dir, or remove that directory."
     if not (directory / MARKER).exists():
-        for name in (RESULT, CONFIG, ERROR, CHECKPOINTS, CANDIDATES, "model", "plots"):
+        for name in (RESULT, CONFIG, ERROR, CHECKPOINTS, CANDIDATES, REFITS, LEARNED, "model", "plots"):
             if (directory / name).exists():
                 raise InputError(f"{directory} already holds {name}, which this run would overwrite. {remedy}")
         return False

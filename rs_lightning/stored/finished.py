@@ -9,7 +9,7 @@ from typing import Any
 
 from rs_lightning.config.settings import Config
 from rs_lightning.errors import InputError
-from rs_lightning.stored.directory import MARKER, RESULT, RESULT_FORMAT, read_marker
+from rs_lightning.stored.directory import LEARNED, MARKER, RESULT, RESULT_FORMAT, read_marker
 from rs_lightning.stored.files import read_json, write_json
 
 DESCRIPTION, WEIGHTS = "model/model.json", "model/weights.safetensors"
@@ -41,7 +41,7 @@ def read_progress(directory: Path) -> Progress:
 def record_finish(directory: Path, result: Mapping[str, Any]) -> None:
     """Note in run.json what the run wrote and how it ended."""
     paths = [directory / name for name in (RESULT, DESCRIPTION, WEIGHTS)]
-    paths += sorted(directory.glob("predictions/[!.]*.csv"))
+    paths += [*directory.glob(LEARNED), *sorted(directory.glob("predictions/[!.]*.csv"))]
     files = {path.relative_to(directory).as_posix(): _digest(path) for path in paths}
     write_json(directory / MARKER, read_marker(directory) | {"files": files, "ending": _ending(result)})
 

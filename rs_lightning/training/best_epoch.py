@@ -46,9 +46,22 @@ class BestEpoch(Callback):
     def keep(self, trainer: Trainer, module: LightningModule) -> None:
         self._weights = deepcopy(module.state_dict())
 
+    def epoch(self, trainer: Trainer) -> int:
+        """After `fit`: the best epoch or else the last, from 1."""
+        return trainer.current_epoch if self.best_epoch is None else self.best_epoch + 1
+
     def restore(self, trainer: Trainer, module: LightningModule) -> int:
-        """After `fit`, give the module the best weights, or leave it the last. Returns their epoch, from 1."""
-        if self.best_epoch is None:
-            return trainer.current_epoch
-        module.load_state_dict(self._weights)
-        return self.best_epoch + 1
+        """Give the module that epoch's weights, and return it."""
+        if self.best_epoch is not None:
+            module.load_state_dict(self._weights)
+        return self.epoch(trainer)
+
+
+class StopAfter(Callback):
+    """Ends training where an earlier one was best. Fewer `max_epochs` would change the learning rate's schedule."""
+
+    def __init__(self, epochs: int) -> None:
+        self.epochs = epochs
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        trainer.should_stop |= trainer.current_epoch + 1 >= self.epochs

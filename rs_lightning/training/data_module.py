@@ -53,10 +53,13 @@ class DataModule(LightningDataModule):
         return self._batches(self.data.train, self.batch_size, self._augment, **options)
 
     def val_dataloader(self) -> Batches | list[Batches]:
-        return self._batches(self.data.val, self.evaluation_size, self.data.encoder.scale) if self.data.val else []
+        return self.evaluating(self.data.val) if self.data.val else []
 
     def test_dataloader(self) -> Batches:
-        return self._batches(self.data.test, self.evaluation_size, self.data.encoder.scale)
+        return self.evaluating(self.data.test)
+
+    def evaluating(self, split: Split) -> Batches:
+        return self._batches(split, self.evaluation_size, self.data.encoder.scale)
 
     def in_order(self, split: Split) -> Batches:
         """All of a split's rows on the CPU, whatever the ranks and the groups."""

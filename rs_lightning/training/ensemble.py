@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from rs_lightning.backbones.tabular import Tabular
+from rs_lightning.data.batches import Weighted
 from rs_lightning.data.group_batches import Grouped
 from rs_lightning.metrics import counted_samples
 from rs_lightning.training.batch_forms import labelled
@@ -39,6 +41,7 @@ class EnsembleClassifier(Classifier):
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         inputs, target = labelled(batch)
+        inputs, weights = inputs if isinstance(inputs, Weighted) else (inputs, None)
         inputs, groups = (inputs.inputs, inputs.groups) if isinstance(inputs, Grouped) else (inputs, None)
         inputs, *held_by = inputs if isinstance(inputs, tuple) else [inputs]
         count, device = self.backbone.members, target.device
@@ -54,5 +57,8 @@ class EnsembleClassifier(Classifier):
             output = head(logits, mask=counted.flatten() & mask, target=target)
         else:  # each member has a mix of its own for each group
             output = head(logits, mask=mask, target=target, groups=(groups * count + members).flatten())
-        loss = mean_loss(head, output + self.repeats.log(), target, mask, self.label_smoothing, self._own_loss)
+        output = output + self.repeats.log()
+        if weights is not None:  # a soft label's loss is in proportion to its sum
+            target = one_hot(target * mask, len(self.classes)) * weights.repeat(count)[:, None]
+        loss = mean_loss(head, output, target, mask, self.label_smoothing, self._own_loss)
         return loss + self.backbone.penalty()

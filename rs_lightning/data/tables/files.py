@@ -90,11 +90,11 @@ class Table:
             step = math.ceil(len(rows) / math.ceil(len(rows) / size))
             yield from (rows[start : start + step] for start in range(0, len(rows), step))
 
-    def read(self) -> Rows:
-        """All the columns that are not ignored. One whose name is repeated is an error once it is asked for."""
+    def read(self, columns: Sequence[str] | None = None) -> Rows:
+        """By default, all that are not ignored. One whose name is repeated is an error once it is asked for."""
         names = self._layout.names
         repeated = set() if len(names) == len(self._positions) else {name for name in names if names.count(name) > 1}
-        return self._rows(*self._gathered([name for name in self.columns if name not in repeated]))
+        return self._rows(*self._gathered([name for name in columns or self.columns if name not in repeated]))
 
     def _rows(self, places: np.ndarray, columns: dict[str, Cells]) -> Rows:
         return Rows(columns, places, str(self.path), self._grid.unit, self._marks, self._layout)

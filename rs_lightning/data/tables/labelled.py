@@ -3,18 +3,19 @@
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from rs_lightning.data.groups import NO_GROUP, GroupIds
 from rs_lightning.data.labels import SPREADSHEET_ERRORS, encode_labels, match_labels, name_of
 from rs_lightning.data.source import TEST, TRAIN, VAL, Source
 from rs_lightning.data.tables.cells import as_objects
 from rs_lightning.data.tables.files import Table
+from rs_lightning.data.tables.identifiers import find_identifiers
 from rs_lightning.data.tables.rows import Rows, match_column
 from rs_lightning.data.tables.split_columns import read_groups, read_parts, read_times, read_units
 from rs_lightning.errors import InputError
@@ -24,9 +25,13 @@ _DECIMAL_COMMA = re.compile(r"^\s*(-?\d+),(\d+)\s*$")
 
 @dataclass
 class Files:
-    """The rows of several files, numbered end to end. A split never draws on more than one."""
+    """The rows of several files, numbered end to end. A selection is of one file."""
 
     tables: list[Rows]
+
+    @property
+    def ends(self) -> np.ndarray:
+        return np.cumsum([len(rows) for rows in self.tables])
 
     def __getitem__(self, indices: np.ndarray) -> Rows:
         for rows in self.tables[:-1]:
@@ -77,14 +82,16 @@ def read_labelled(
     reading["ignore"] = [name for name in ignore if not match_column(name, [*splitting, name_of(group)])]
 
     tables: dict[int, Rows] = {}
-    positions = []
+    positions, ignored = [], []
     for part, file in {TRAIN: path, VAL: val_path, TEST: test_path}.items():
         if file is not None:
             trained = tables[TRAIN].remembered(tables[TRAIN].names) if tables else None
-            rows = Table(Path(str(file)).expanduser(), [label, *wanted], trained=trained, **reading).read()
+            table = Table(Path(str(file)).expanduser(), [label, *wanted], trained=trained, **reading)
+            rows = table.read()
             rows = replace(rows, layout=replace(rows.layout, label=rows.find(label)))
             positions.append(_with_a_label(rows, label))
             tables[part] = rows if len(positions[-1]) == len(rows) else rows[positions[-1]]
+            ignored.append(_ignored_columns(table, rows)[positions[-1]])
     first, files = tables[TRAIN], list(tables.values())
     parts = np.repeat(list(tables), [len(rows) for rows in files]) if split is None else read_parts(first, split)
     by_part = tables if split is None else {part: first[parts == part] for part in np.unique(parts)}
@@ -109,9 +116,17 @@ def read_labelled(
         source.times = read_times(files, time, day_first)
     elif split_time:
         source.times = np.arange(len(parts), dtype=float)
-    spent = {first.find(name) for name in (label, *splitting)}
-    source.columns = pd.DataFrame({name: first.cells(name) for name in first.names if name not in spent}, copy=False)
+    spent = {first.find(name) for name in (label, *wanted, *splitting)}
+    source.identifiers = find_identifiers(files, spent) | find_identifiers(ignored, spent)
     return source
+
+
+def _ignored_columns(table: Table, rows: Rows) -> Rows:
+    """Ignoring a patient's number does not make the visits independent. Cells that cannot be read are of no use."""
+    with suppress(InputError):
+        if rows.layout.ignored:
+            return table.read(rows.layout.ignored)
+    return replace(rows, columns={})
 
 
 def _no_tokenizer(raw: Any) -> Any:

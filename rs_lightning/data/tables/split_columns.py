@@ -1,10 +1,11 @@
 """The columns that decide a row's split: its name, the unit that the row belongs to, or its time."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from rs_lightning.data.groups import NO_GROUP, on_their_own
 from rs_lightning.data.source import TEST, TRAIN, VAL
 from rs_lightning.data.tables.cells import unpadded
 from rs_lightning.data.tables.dates import DateReading, is_month_and_year, proven_day_first
@@ -31,24 +32,31 @@ def read_groups(rows: Rows, name: str) -> np.ndarray:
 
 def read_units(tables: Sequence[Rows], name: str) -> np.ndarray:
     """A code per row, shared by the files. A row is alone if its cell is empty, or its held-out file has none."""
-    index, found = {"": -1}, []
     for rows in tables:
-        if rows is not tables[0] and not match_column(name, rows.layout.names):
+        if rows is tables[0] or match_column(name, rows.layout.names):
+            rows.find(name)  # refuses a name that is missing or repeated
+    codes = shared_codes(tables, name, [""])
+    for rows, empty in zip(tables, np.split(codes < 0, np.cumsum([len(rows) for rows in tables[:-1]])), strict=True):
+        if not match_column(name, rows.layout.names):
             warnings.warn(f"{rows.origin} has no column {name!r}, so overlap with training is unchecked.", stacklevel=2)
-            found.append(np.full(len(rows), -1))
-            continue
-        codes, categories = rows.categories(name)
-        # One file may store 007 and another 7. Joining two units by mistake leaks nothing.
-        found.append(np.array([index.setdefault(unpadded(c), len(index) - 1) for c in categories])[codes])
-        if (empty := found[-1] < 0).any():
+        elif empty.any():
             warnings.warn(
                 f"{rows.origin}: {empty.sum():,} row(s) have no {name!r}, from {rows.place(int(empty.argmax()))}. "
                 "Each is split on its own.",
                 stacklevel=2,
             )
-    units = np.concatenate(found)
-    units[units < 0] = len(index) - 1 + np.arange((units < 0).sum())
-    return units
+    return on_their_own(codes)
+
+
+def shared_codes(tables: Sequence[Rows], name: str, blanks: Collection[str]) -> np.ndarray:
+    """A code per row of all the files. It is NO_GROUP for one of the `blanks`, and where a file lacks the column."""
+    index, found = dict.fromkeys(blanks, NO_GROUP), []
+    for rows in tables:
+        present = match_column(name, rows.names)
+        codes, categories = rows.categories(name) if present else (np.zeros(len(rows), dtype=int), [""])
+        # One file may store 007 and another 7. Joining two units by mistake leaks nothing.
+        found.append(np.array([index.setdefault(unpadded(c), len(index) - len(blanks)) for c in categories])[codes])
+    return np.concatenate(found)
 
 
 def read_times(tables: Sequence[Rows], name: str, day_first: bool | None) -> np.ndarray:
@@ -63,7 +71,7 @@ def read_times(tables: Sequence[Rows], name: str, day_first: bool | None) -> np.
     for rows, found in zip(tables, times, strict=True):
         if np.isnan(found).any():
             raise InputError(
-                f"{rows.complaint(name, int(np.isnan(found).argmax()))} is no time, so data.split_time cannot place "
-                "the row. Fill the cell, or remove the row."
+                f"{rows.complaint(name, int(np.isnan(found).argmax()))} is no time, so the row cannot be "
+                "placed. Fill the cell, or remove the row."
             )
     return np.concatenate(times)

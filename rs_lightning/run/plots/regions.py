@@ -6,6 +6,7 @@ from matplotlib.patches import Patch
 
 from rs_lightning.data.source import Data
 from rs_lightning.display.figures import class_colours, plot_label
+from rs_lightning.heads import Head
 from rs_lightning.training.classifier import Classifier
 
 _MOST_NAMED = 30
@@ -21,7 +22,7 @@ def is_planar(data: Data) -> bool:
 
 
 @torch.no_grad()
-def draw_decision_regions(model: Classifier, data: Data, priors: list[str]) -> Figure:
+def draw_decision_regions(model: Classifier, head: Head, data: Data, priors: list[str]) -> Figure:
     shown = torch.arange(0, len(data.test), max(1, len(data.test) // _MOST_POINTS))
     points, labels = data.test.inputs[shown].float(), data.test.labels[shown]
     margin = 0.05 * (points.amax(0) - points.amin(0)).clamp_min(1e-6)
@@ -32,7 +33,8 @@ def draw_decision_regions(model: Classifier, data: Data, priors: list[str]) -> F
     colours = class_colours(count)
     figure = Figure(figsize=(9, 3.2 * len(priors)), layout="constrained")
     for axes, prior in zip(figure.subplots(len(priors), 1, squeeze=False)[:, 0], priors, strict=True):
-        chosen = torch.cat([model(data.encoder.scale(block), prior=prior).argmax(1) for block in blocks])
+        logits = (head.under_prior(model.logits(data.encoder.scale(block)), prior) for block in blocks)
+        chosen = torch.cat([each.argmax(1) for each in logits])
         regions = colours[chosen.view(_GRID, _GRID).numpy()]
         axes.imshow(regions, extent=(left, right, bottom, top), origin="lower", aspect="auto", alpha=0.25)
         axes.scatter(*points.T.numpy(), c=colours[labels.numpy()], s=5, linewidths=0)

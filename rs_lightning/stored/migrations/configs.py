@@ -12,7 +12,11 @@ _MONITOR = "val/uniform/balanced_accuracy"
 _IMAGE_SOURCES = ("folder", "image_table")
 # By the choice that brings them, the defaults that a later release changed: {key: (later, earlier)}.
 _Changes = dict[tuple[str, str], dict[str, tuple[Any, Any]]]
-_SINCE_SECOND: _Changes = {("data", "table"): {"data.max_categories": (20_000, 2000)}}
+_UNCALIBRATED = {"calibrate": (True, False)}
+_SINCE_SECOND: _Changes = {
+    ("data", "table"): {"data.max_categories": (20_000, 2000), **_UNCALIBRATED},
+    **{("data", name): _UNCALIBRATED for name in ("text", "arrays", *_IMAGE_SOURCES)},
+}
 _SINCE_FIRST: _Changes = {
     ("data", "table"): {"data.max_categories": (2000, 100)},
     ("data", "fashion_mnist"): {"epochs": (25, 15)},

@@ -1,0 +1,34 @@
+"""The columns that look as if they name a customer, a patient or the like."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from rs_lightning.data.tables.cells import MISSING
+from rs_lightning.data.tables.rows import Rows
+from rs_lightning.data.tables.split_columns import shared_codes
+from rs_lightning.errors import InputError
+
+_SAMPLE = 20
+_FEWEST_CODES = 100  # where the name gives no hint
+_UNIT = "account|card|client|cust|customer|device|household|member|participant|patient|person|speaker|subject|user"
+_NAMES_A_UNIT = re.compile(
+    rf"(.*_)?(id|uid|uuid|guid|mrn|({_UNIT})_?(id|no|nr|nbr|num|number|code|key|name))|{_UNIT}|id_.*"
+)
+_CODE = re.compile(r"[a-z]+[-_ ]?\d{3,}[\w-]*|(?=.*[a-f])[\da-f-]{16,}|\S+@\S+", re.IGNORECASE)
+
+
+def find_identifiers(tables: Sequence[Rows], spent: Collection[str]) -> dict[str, np.ndarray]:
+    """Each one's code for every row of the files, or -1. The `spent` columns have another use."""
+    found, first = {}, tables[0][:_SAMPLE]
+    for name in (name for name in first.names if name not in spent):
+        words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()
+        named, cells = _NAMES_A_UNIT.fullmatch(words), [cell[:100] for cell in first.texts(name) if cell]
+        if named or (cells and all(map(_CODE.fullmatch, cells))):
+            with suppress(InputError):  # a column of lists
+                codes = shared_codes(tables, name, MISSING)
+                if named or codes.max() >= _FEWEST_CODES:
+                    found[name] = codes
+    return found

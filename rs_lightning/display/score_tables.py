@@ -15,6 +15,7 @@ from rs_lightning.vocabulary import rarer_class
 _WIDE = 76  # columns that one table of all the per-class scores needs
 _MOST_ROWS = 60
 _ROWS_AT_EACH_END = 10
+_NOTABLY_FEWER = 0.8
 _OVERALL = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -60,6 +61,8 @@ def print_scores(
         if name in first:
             overall.add_row(Text(label), *(rate(own[name]) for own in scores.values()))
     console.print(overall)
+    if alike := _alike_rows(classes, first):
+        console.print(Text(alike), soft_wrap=True)
 
 
 def print_mixes(mixes: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> None:
@@ -89,6 +92,15 @@ def class_table(
 
 def rate(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
+
+
+def _alike_rows(classes: Sequence[str], scores: Mapping[str, Any]) -> str:
+    """Why the intervals are wider than the numbers of rows suggest, if they are."""
+    counts = zip(scores.get("effective_support", ()), scores["support"], classes, strict=False)
+    if not (fewer := [(worth, rows, name) for worth, rows, name in counts if round(worth) < _NOTABLY_FEWER * rows]):
+        return ""
+    worth, rows, name = min(fewer)
+    return f"The intervals allow for rows that are not independent: the {rows:,} of {name!r} count as {worth:,.0f}."
 
 
 def _with_intervals(scores: Mapping[str, Any], name: str) -> dict[str, list[str]]:

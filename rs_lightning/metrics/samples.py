@@ -20,10 +20,17 @@ class Samples(NamedTuple):
     soft: Tensor | None = None
     decided: Tensor | None = None  # the predicted classes, if they are not the likeliest
     per_row: bool = True  # False for pixels and the like, which have several labels to an example
+    labels_per_example: int = 1  # an example's labels are consecutive rows, and one unit
+    # Rows with one code, in any batch, are not independent. Pixels and the like may have a code per example.
+    units: Tensor | None = None
+
+    def counted_index(self) -> slice | Tensor:
+        """Picks the rows that count, without a copy if all do. This does wait for the device."""
+        return slice(None) if self.counted.all() else self.counted
 
     def counted_rows(self) -> tuple[Tensor, Tensor]:
-        """Their logits and labels. This does wait for the device."""
-        rows = slice(None) if self.counted.all() else self.counted
+        """Their logits and labels."""
+        rows = self.counted_index()
         return self.logits[rows], self.labels[rows]
 
 
@@ -51,7 +58,9 @@ def as_samples(logits: Tensor, target: Tensor, classes: int, ignore_index: int, 
     soft = target.movedim(1, -1).reshape(-1, classes) if target.is_floating_point() else None
     labels = target.reshape(-1).long() if soft is None else soft.argmax(1)
     rows = logits.detach().movedim(1, -1).reshape(-1, classes)
-    return Samples(rows, labels * counted, counted, soft, per_row=logits.ndim == 2)
+    return Samples(
+        rows, labels * counted, counted, soft, per_row=logits.ndim == 2, labels_per_example=logits.shape[2:].numel()
+    )
 
 
 def row_blocks(logits: Tensor, *others: Tensor) -> Iterator[tuple[Tensor, ...]]:

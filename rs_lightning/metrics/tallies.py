@@ -8,7 +8,6 @@ from torch import Tensor
 from rs_lightning.metrics.samples import Samples
 
 _CONFIDENCE_BINS = 15
-_FEWEST_ROWS_IN_A_BIN = 10  # of a plot
 _LARGEST_NLL = 100.0  # a class with no share has probability 0, and one example of it would hide all the others
 # Sums are kept in fixed point: integers survive a cast of the model to half precision, and add in any order.
 UNIT = 2**24
@@ -42,25 +41,10 @@ def add_tallies(tallies: Tallies, samples: Samples, predicted: Tensor) -> None:
     tallies["nll"].add_((_fixed_point(nll) * ones).sum())
 
     log_confidence, likeliest = log_probabilities.max(1)
-    add_probabilities(tallies["per_confidence"], log_confidence.exp(), likeliest == labels, counted)
+    confidence, right = log_confidence.exp(), (likeliest == labels).long()
+    places = (confidence.nan_to_num(0.0) * _CONFIDENCE_BINS).long().clamp_max(_CONFIDENCE_BINS - 1)
+    tallies["per_confidence"].index_add_(1, places, torch.stack([ones, right, _fixed_point(confidence)]) * ones)
     tallies["invalid"].add_((log_confidence.isnan() & counted).sum())
-
-
-def add_probabilities(bins: Tensor, probabilities: Tensor, came_true: Tensor, counted: Tensor) -> None:
-    """`bins` is like the tally `per_confidence`."""
-    places = (probabilities.nan_to_num(0.0) * _CONFIDENCE_BINS).long().clamp_max(_CONFIDENCE_BINS - 1)
-    bins.index_add_(1, places, torch.stack([counted.long(), came_true.long(), _fixed_point(probabilities)]) * counted)
-
-
-def reliability(bins: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each bin's mean probability, how many rows came true, and how many there are. A thin bin joins the next lower."""
-    joined: list[Tensor] = []
-    for column in bins.T[bins[0] > 0].flip(0):
-        if joined and joined[-1][0] < _FEWEST_ROWS_IN_A_BIN:
-            column = column + joined.pop()
-        joined.append(column)
-    rows, came_true, probability = torch.stack(joined).T if joined else bins[:, :0]
-    return probability.double() / (rows * UNIT), came_true, rows
 
 
 def _fixed_point(values: Tensor) -> Tensor:

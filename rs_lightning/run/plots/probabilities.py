@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from rs_lightning.display.figures import PRIOR_COLOURS, plot_label
 from rs_lightning.display.score_tables import rate
 from rs_lightning.metrics.final import Scorer
-from rs_lightning.metrics.tallies import reliability
+from rs_lightning.metrics.reliability import Bins
 from rs_lightning.numerics.intervals import rate_interval
 from rs_lightning.vocabulary import rarer_class
 
 _MOST_PANELS = 9
 _STYLES = (("o", 10, "-"), ("s", 5, "--"))  # each prior's marker, its size and its line: both show where they coincide
 _UNIT_RANGE = (-0.03, 1.03)
+_LOWEST_DECADES = (-6, -3)  # a log axis starts between these
 
 
 def draw_pr_curves(result: Mapping[str, Any], scorers: Mapping[str, Scorer]) -> Figure | None:
@@ -59,23 +60,61 @@ def _draw_pr_curve(axes: Axes, index: int, result: Mapping[str, Any], scorers: M
 
 
 def draw_reliability(result: Mapping[str, Any], scorers: Mapping[str, Scorer]) -> Figure:
-    """Of the rarer of two classes, which is seldom the likeliest, and otherwise of each row's likeliest class."""
-    rarer = rarer_class(result["train_counts"]) if len(result["classes"]) == 2 else None
-    subject = "the likeliest class" if rarer is None else f"class {plot_label(result['classes'][rarer])}"
-    figure = Figure(figsize=(6.5, 6.5), layout="constrained")
-    above, below = figure.subplots(2, 1, sharex=True, height_ratios=(3, 1))
-    above.plot((0, 1), (0, 1), ":", color="grey", label="calibrated")
-    for prior, scorer in scorers.items():
-        bins = scorer.tallies["per_confidence"] if rarer is None else scorer.per_probability[rarer]
-        probability, right, rows = (values.numpy() for values in reliability(bins))
-        above.plot(probability, right / rows, "o-", color=PRIOR_COLOURS[prior], label=f"{prior} prior")
-        above.vlines(probability, *rate_interval(right, rows), color=PRIOR_COLOURS[prior], alpha=0.5)
-        below.plot(probability, rows, "o-", color=PRIOR_COLOURS[prior])
-    above.set(title="Reliability on the test set", ylabel="share of that class, with its 95% interval")
-    above.set_ylim(_UNIT_RANGE)
-    below.set(xlabel=f"probability of {subject}", ylabel="rows", xlim=_UNIT_RANGE)
-    below.set(ylim=(0.5, 3 * max(1, sum(result["test"]["trained"]["support"]))), yscale="log")
-    figure.legend(loc="outside lower center", ncols=3, fontsize=9)
+    """On a log scale, of the rarer of two classes, or of each band of many. Many also get their likeliest class's."""
+    counts, bands = result["train_counts"], scorers["trained"].reliability.bands
+    many = len(counts) > 2
+    shown = [band for band, members in enumerate(bands) if many or rarer_class(counts) in members]
+    figure = Figure(figsize=(11.5, 11.5) if many else (6.8, 6.8), layout="constrained")
+    panels = figure.subfigures(1 + many, 1 + many, squeeze=False).ravel()
+    for panel, band in zip(panels, shown, strict=False):
+        bins = {prior: scorer.reliability.of_band(band) for prior, scorer in scorers.items()}
+        counted = "rows" if len(bands[band]) == 1 else "rows × classes"
+        _draw_bins(panel, bins, _band_title(result, bands[band]), counted, _lowest_shown(bins))
+    if many:
+        bins = {prior: scorer.reliability.of_likeliest() for prior, scorer in scorers.items()}
+        _draw_bins(panels[-1], bins, "each row's likeliest class", "rows", 0)
+    figure.suptitle("Reliability on the test set")
+    caution = "A prior can be on the diagonal only if the test set has its class mix."
+    legend = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=4, fontsize=9, title=caution, title_fontsize=9)
+    return figure
+
+
+def _band_title(result: Mapping[str, Any], members: np.ndarray) -> str:
+    if len(members) == 1:
+        return f"class {plot_label(result['classes'][members[0]])}"
+    sizes = np.array(result["train_counts"])[members]
+    extent = f"{sizes.min():,}" + f" to {sizes.max():,}" * bool(np.ptp(sizes))
+    return f"{len(members):,} classes with {extent} training rows"
+
+
+def _lowest_shown(bins: Mapping[str, Bins]) -> float:
+    """A power of ten below every share that the rows can show, and no lower than the probabilities need."""
+    values = np.concatenate([np.r_[own.probability, own.came_true / own.rows] for own in bins.values()])
+    least = max(values[values > 0].min(initial=1), 0.1 / (1 + bins["trained"].rows.sum()))
+    return 10 ** np.clip(np.floor(np.log10(least)), *_LOWEST_DECADES)
+
+
+def _draw_bins(panel: SubFigure, bins: Mapping[str, Bins], title: str, counted: str, lowest: float) -> None:
+    """The axes are logarithmic if `lowest` is above 0, and smaller values are drawn at it."""
+    above, below = panel.subplots(2, 1, sharex=True, height_ratios=(4, 1))
+    above.plot((lowest, 1), (lowest, 1), ":", color="grey", label="calibrated")
+    above.plot([], [], "v", color="grey", label="none came true")
+    for prior, own in bins.items():
+        given, share, colour = own.probability.clip(lowest), own.came_true / own.rows, PRIOR_COLOURS[prior]
+        # A log scale has no zero, and a line down to its edge would look like a finding.
+        none = (share == 0) & (lowest > 0)
+        above.plot(given[none], np.full(none.sum(), lowest), "v", color=colour)
+        above.plot(given, np.where(none, np.nan, share.clip(lowest)), "o-", color=colour, label=f"{prior} prior")
+        low, high = rate_interval(own.came_true, own.rows, own.effective)
+        above.vlines(given, low.clip(lowest), high.clip(lowest), color=colour, alpha=0.5)
+        below.plot(given, own.rows, "o-", color=colour)
+    scale, limits = ("log", (lowest / 1.5, 1.5)) if lowest else ("linear", _UNIT_RANGE)
+    above.set(xscale=scale, yscale=scale, xlim=limits, ylim=limits)
+    above.set(title=title, ylabel="share that came true, with its 95% interval")
+    most = max(own.rows.max(initial=1) for own in bins.values())
+    below.set(xlabel="probability given", ylabel=counted, yscale="log", ylim=(0.5, 4 * most))
+    for axis in (above.xaxis, above.yaxis):
+        axis.set_major_formatter(lambda share, _: f"{100 * share:g}%" + "\nor less" * bool(0 < share < 1.1 * lowest))
     for axes in (above, below):
         axes.grid(alpha=0.3)
-    return figure

@@ -15,10 +15,21 @@ def config(head="responsible", memory="auto", **settings):
     } | settings
 
 
-def write_run(directory, score=0.8, *, classes=("a", "b"), counts=None, recall=None, extra=None, val=None, **settings):
+def write_run(
+    directory,
+    score=0.8,
+    *,
+    classes=("a", "b"),
+    counts=None,
+    recall=None,
+    extra=None,
+    val=None,
+    val_rows=...,
+    **settings,
+):
     """A finished run. Its scores under the trained prior are half of those under the uniform one.
 
-    `val` is its validation scores, under both priors.
+    `val` is its validation scores, under both priors. Without `val_rows` it is an earlier release's result.
     """
     recall = recall or [score] * len(classes)
     test = {
@@ -32,6 +43,8 @@ def write_run(directory, score=0.8, *, classes=("a", "b"), counts=None, recall=N
     }
     result = {"format": 1, "classes": classes, "train_counts": counts or [10] * len(classes), "test": test}
     result["val"] = val and dict.fromkeys(test, val)
+    if val_rows is not ...:
+        result["val_rows"] = val_rows
     start_run(directory, **settings)
     (directory / "result.json").write_text(json.dumps(result | {"config": config(**settings)}))
 

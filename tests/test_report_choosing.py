@@ -55,6 +55,73 @@ def test_settings_that_validate_on_other_rows_are_ranked_apart(tmp_path):
     }
 
 
+def validated(root, score, rows, **settings):
+    val = rows and {"balanced_accuracy": score, "accuracy": score}
+    write_run(root / str(len(list(root.iterdir()))), val=val, val_rows=rows, **settings)
+
+
+def test_the_rows_that_runs_validated_on_decide_who_is_ranked_together(tmp_path):
+    for backbone, rows, score in (("tabular", "all", 0.9), ("mlp", "tenth", 0.6), ("linear", "tenth", 0.7)):
+        validated(tmp_path, score, rows, backbone={"name": backbone})
+    validated(tmp_path, None, None, backbone={"name": "own"})
+    assert list(ranked(tmp_path).values()) == [
+        [("1", "backbone=linear"), ("2", "backbone=mlp")],
+        [("-", "backbone=own")],
+        [("1", "backbone=tabular")],
+    ]
+
+
+def test_a_data_setting_that_leaves_the_rows_alone_is_ranked(tmp_path):
+    for separator, score in (("a", 0.6), ("b", 0.7)):
+        for data_seed in (0, 1):
+            validated(tmp_path, score, f"rows {data_seed}", data={"reading": separator}, data_seed=data_seed)
+    assert ranked(tmp_path) == {"": [("1", "data.reading=b"), ("2", "data.reading=a")]}
+
+
+@pytest.mark.parametrize("rows", [("all", "tenth"), (..., ...)])
+def test_backbones_on_other_rows_are_not_ranked_and_the_report_says_why(tmp_path, capsys, rows):
+    for backbone, own in zip(("tabular", "mlp"), rows, strict=True):
+        validated(tmp_path, 0.8, own, backbone={"name": backbone})
+    main([str(tmp_path)])
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "ranked on validation" not in shown
+    assert "no two were validated on the same rows" in shown
+
+
+def test_lacking_the_hard_rows_is_no_way_to_win(tmp_path):
+    scores = {"easy": 0.9, "hard": 0.5}
+    everything = [(seed, rows) for seed in (0, 1) for rows in scores]
+    for lr, runs in ((1, everything), (2, everything[:3]), (3, everything[::2])):
+        for seed, rows in runs:
+            validated(tmp_path, scores[rows] - lr / 100, rows, lr=lr, seed=seed, data_seed=int(rows == "hard"))
+    assert list(ranked(tmp_path).values()) == [[("1", "lr=1"), ("2", "lr=2")], [("1", "lr=3")]]
+
+
+def test_an_earlier_result_is_uncalibrated_and_refitting_changes_no_setting(tmp_path):
+    write_run(tmp_path / "earlier", seed=0)
+    write_run(tmp_path / "refitted", seed=1, calibrate=False, refit=True)
+    write_run(tmp_path / "calibrated", seed=0, calibrate=True, refit=False)
+    sweep = read_sweep(tmp_path)
+    assert sweep.shared_keys == ["calibrate"]
+    assert {setting.values["calibrate"]: len(setting.runs) for setting in sweep.settings} == {False: 2, True: 1}
+
+
+def test_every_interval_of_the_report_counts_units(tmp_path, capsys):
+    counted = {"recall": [0.75, 0.75], "precision": [0.9, 0.5], "support": [600, 200]}
+    counted |= {"confusion": [[450, 150], [50, 150]], "effective_support": [30, 10], "effective_predicted": [25, 15]}
+    for index in range(2):
+        write_run(tmp_path / str(index), counts=[9, 3], extra=counted, data=fold(index, 2))
+    main([str(tmp_path)])
+    recall, precision = (
+        [f"{100 * bound:.1f}" for bound in stats.binomtest(*pair).proportion_ci()] for pair in ((15, 20), (15, 30))
+    )
+    shown, page = " ".join(capsys.readouterr().out.split()), (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert f"75.0 ({'-'.join(recall)}) 50.0 ({'-'.join(precision)})" in shown
+    assert "400 test rows, worth 20 independent ones, so a recall of 100% may truly be as low as 83.2%" in shown
+    assert f"75.0 <small>({'–'.join(recall)})" in page
+    assert f"50.0 <small>({'–'.join(precision)})" in page
+
+
 @pytest.mark.parametrize("seeds", [1, 3])
 def test_folds_are_replicates_whose_overlap_widens_the_interval_whatever_the_seeds(tmp_path, seeds):
     for index in range(4):

@@ -114,6 +114,12 @@ def test_curves_hold_the_tables_numbers(mission):
     np.testing.assert_allclose(bars[:2], stats.ttest_1samp([40.5, 40, 41.5], 0).confidence_interval())
 
 
+def test_the_bars_of_a_rate_stay_between_0_and_100(tmp_path):
+    write_setting(tmp_path, [0.3, 0.9])
+    bars = curves.draw_curves(summarize_sweep(tmp_path), "head").axes[0].lines[1]
+    assert bars.get_ydata()[:2].tolist() == [0, 100]
+
+
 def test_curves_say_what_they_leave_out_or_cannot_draw(mission, monkeypatch):
     table = summarize_sweep(mission)
     monkeypatch.setattr(curves, "MAX_PANELS", 1)

@@ -38,6 +38,8 @@ def draw_curves(table: pd.DataFrame, over: str, *, metric: str = "balanced_accur
     rows = table[(table["metric"] == metric) & (table["prior"] == prior)]
     if rows.empty:
         raise InputError(f"The table has no rows with the metric {metric!r} and the prior {prior!r}.")
+    # Over few seeds, Student's interval can reach values that the score cannot take.
+    rows = rows.assign(low=rows["low"].clip(lower=0), high=rows["high"].clip(upper=None if metric == "nll" else 1))
     records = rows.astype(object).where(rows.notna(), None).to_dict("records")
     line_keys = [key for key in keys if belongs_to_head(key) and (key != over or key == "head")]
     panel_keys = [key for key in keys if not belongs_to_head(key) and key != over]

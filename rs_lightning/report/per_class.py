@@ -8,7 +8,7 @@ import numpy as np
 from rs_lightning.display.terminal import printable
 from rs_lightning.numerics.intervals import rate_interval
 from rs_lightning.report.naming import describe, head_label
-from rs_lightning.report.replicates import interval, over_replicates, pooled_counts
+from rs_lightning.report.replicates import interval, over_replicates, pooled_counts, pooled_effective
 from rs_lightning.report.sweep import Setting, Sweep
 from rs_lightning.report.table import Cell, Column, Table
 
@@ -73,10 +73,11 @@ def _block(sweep: Sweep, block: list[Setting], prior: str, metric: str, listed: 
 def _class_cells(setting: Setting, prior: str, metric: str, names: list[str]) -> list[Cell]:
     values = {key: run.aligned(run.per_class[prior, metric], names) for key, run in setting.runs.items()}
     _, mean, half = over_replicates(setting, values, len(names))
-    rows = _rows(setting, prior, metric, names)
-    if setting.folds and np.isfinite(rows).any():
+    effective = _effective(setting, prior, metric, names)
+    if setting.folds and np.isfinite(effective).any():
+        rows = pooled_counts(setting, prior, _COUNTED_OVER[metric], names)
         mean = pooled_counts(setting, prior, "correct", names) / np.where(rows > 0, rows, np.nan)
-    return _cells(mean, half, rows)
+    return _cells(mean, half, effective)
 
 
 def _band_cells(setting: Setting, prior: str, metric: str, names: list[str], bands: list[np.ndarray]) -> list[Cell]:
@@ -84,21 +85,21 @@ def _band_cells(setting: Setting, prior: str, metric: str, names: list[str], ban
     values = np.array([run.aligned(run.per_class[prior, metric], names) for run in setting.runs.values()])
     means = np.column_stack([interval(values[:, ranks].T)[1] for ranks in bands])
     _, mean, half = over_replicates(setting, dict(zip(setting.runs, means, strict=True)), len(bands))
-    rows = _rows(setting, prior, metric, names)
+    rows = _effective(setting, prior, metric, names)
     # An unweighted mean of rates is as sure as one rate over this many rows.
     tested = [rows[ranks][rows[ranks] > 0] for ranks in bands]
     return _cells(mean, half, np.array([len(own) ** 2 / (1 / own).sum() if len(own) else 0 for own in tested]))
 
 
-def _rows(setting: Setting, prior: str, metric: str, names: list[str]) -> np.ndarray:
-    """How many rows each class's rate is counted over. NaN for a score that is no such rate."""
+def _effective(setting: Setting, prior: str, metric: str, names: list[str]) -> np.ndarray:
+    """How many independent rows each class's rate is counted over. NaN for a score that is no such rate."""
     if metric not in _COUNTED_OVER:
         return np.full(len(names), np.nan)
-    return pooled_counts(setting, prior, _COUNTED_OVER[metric], names)
+    return pooled_effective(setting, prior, _COUNTED_OVER[metric], names)
 
 
 def _cells(mean: np.ndarray, half: np.ndarray, rows: np.ndarray) -> list[Cell]:
-    """`half` is of the interval over seeds and folds. The bounds hold that one and the one for the number of rows."""
+    """`half` is of the interval over seeds and folds. The bounds hold that one and the one for independent `rows`."""
     low, high = rate_interval(mean * rows, rows)
     spread = np.nan_to_num(half)
     low, high = np.minimum(low, mean - spread).clip(0, 1), np.maximum(high, mean + spread).clip(0, 1)

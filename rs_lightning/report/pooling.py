@@ -9,7 +9,7 @@ import pandas as pd
 from rs_lightning.numerics.intervals import rate_interval
 from rs_lightning.report.naming import count, describe
 from rs_lightning.report.per_class import classes_by_size
-from rs_lightning.report.replicates import pooled_counts, repeats
+from rs_lightning.report.replicates import pooled_counts, pooled_effective, repeats
 from rs_lightning.report.results import Run
 from rs_lightning.report.sweep import Setting, Sweep
 from rs_lightning.report.table import Column, Table, cells
@@ -31,14 +31,13 @@ def pool_folds(sweep: Sweep) -> Table | None:
         extent = f"{folds} of {count(setting.folds, 'fold')}, {np.nansum(support):,.0f} rows"
         title = f"{describe(setting.named(sweep.varying_keys))} ({extent}; the rarest is {names[rarest]!r})".strip()
         for prior in sweep.priors:
-            correct, predicted = (pooled_counts(setting, prior, name, names) for name in ("correct", "predicted"))
-            tested = pooled_counts(setting, prior, "support", names)
+            correct, tested = (pooled_counts(setting, prior, name, names) for name in ("correct", "support"))
             if (known := tested > 0).any():
                 balanced = _percent((correct[known] / tested[known]).mean())
                 pr_auc = _percent(pooled_pr_auc(setting)) if prior == "trained" else ""
-                rates = [_rate(correct[rarest], rows[rarest]) for rows in (tested, predicted)]
+                rates = [_rate(setting, prior, over, names[rarest]) for over in ("support", "predicted")]
                 blocks[title].append(cells([prior, balanced, pr_auc, *rates]))
-    note = "Each seed's folds are pooled, and the seeds averaged. The 95% intervals are for the number of rows."
+    note = "Each seed's folds are pooled, and the seeds averaged. The 95% intervals count independent rows."
     if any(row[2].text == "-" for rows in blocks.values() for row in rows):
         note += " PR-AUC needs each fold's predictions/test.csv, with a column for every class."
     columns = list(map(Column, ("prior", "balanced accuracy", "PR-AUC", "rarest's recall", "rarest's precision")))
@@ -76,8 +75,10 @@ def _percent(value: float) -> str:
     return "-" if math.isnan(value) else f"{100 * value:.2f}"
 
 
-def _rate(hits: float, rows: float) -> str:
+def _rate(setting: Setting, prior: str, over: str, label: str) -> str:
+    """A class's correct rows as a share of its `support`, or of those `predicted` as it."""
+    hits, rows = (pooled_counts(setting, prior, name, [label])[0] for name in ("correct", over))
     if not rows > 0:
         return "-"
-    low, high = rate_interval(hits, rows)
+    low, high = rate_interval(hits, rows, pooled_effective(setting, prior, over, [label])[0])
     return f"{100 * hits / rows:.1f} ({100 * low:.1f}-{100 * high:.1f})"

@@ -1,7 +1,7 @@
 """Means over a setting's seeds and folds, and how sure they are."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from scipy.special import stdtrit
@@ -49,8 +49,24 @@ def repeats(setting: Setting) -> list[list[Run]]:
 
 def pooled_counts(setting: Setting, prior: str, name: str, classes: list[str]) -> np.ndarray:
     """Each class's `support`, `predicted` or `correct` rows: summed over folds, and averaged over seeds."""
+    return _pooled(setting, lambda run: run.per_class[prior, name], classes)
+
+
+def pooled_effective(setting: Setting, prior: str, name: str, classes: list[str]) -> np.ndarray:
+    """How many independent rows the pooled `support` or `predicted` rows are worth."""
+
+    def variance(run: Run) -> np.ndarray:
+        """Of a fold's hits, in units of one row's. Unlike the folds' effective rows, these add up."""
+        rows, effective = run.per_class[prior, name], run.per_class[prior, f"effective_{name}"]
+        return rows * (rows / np.where(effective > 0, effective, 1))
+
+    rows = pooled_counts(setting, prior, name, classes)
+    return rows * (rows / np.where(rows > 0, _pooled(setting, variance, classes), 1))
+
+
+def _pooled(setting: Setting, values: Callable[[Run], np.ndarray], classes: list[str]) -> np.ndarray:
     sums = []
     for runs in repeats(setting):
-        n, mean, _ = interval(np.array([run.aligned(run.per_class[prior, name], classes) for run in runs]))
+        n, mean, _ = interval(np.array([run.aligned(values(run), classes) for run in runs]))
         sums.append(n * mean)
     return interval(np.array(sums))[1]

@@ -40,6 +40,7 @@ class Run:
     scores: np.ndarray  # in the order of SCORES; NaN where undefined
     per_class: dict[tuple[str, str], np.ndarray]  # by prior and score or count; NaN where undefined or not stored
     logged: dict[str, float]  # by names such as val/trained/nll and test/uniform/recall/<class>
+    val_rows: str | None  # equal for the same validation rows; None in earlier releases, and without validation
     objective: str  # the one of those that the run optimised, if any
     mixes: dict[tuple[float, str], dict[str, float]]  # each test mix's scores, by its ratio and the prior
     mix_movement: float
@@ -53,7 +54,9 @@ class Run:
 
 def comparable_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The effective settings of a stored config, or of a job's overrides, with values that hash."""
-    return {key: _hashable(key, value) for key, value in effective_settings(current_config(config)).items()}
+    settings = effective_settings(current_config(config))
+    settings.pop("refit", None)  # it comes after the scores
+    return {key: _hashable(key, value) for key, value in settings.items()}
 
 
 def _hashable(key: str, value: Any) -> Any:
@@ -78,7 +81,7 @@ def _parse(result: dict[str, Any], name: str, directory: Path) -> Run:
     config = _mapping(result, "config")
     tests = _by_prior(result, "test")
     classes = [str(label) for label in result["classes"]]
-    settings = comparable_settings(config)
+    settings = comparable_settings({"calibrate": False, **config})  # earlier releases did not
     settings["head"] = str(settings.get("head", settings.get("head._target_", "unnamed")))
     replicate = Replicate(*(settings.pop(key, None) for key in REPLICATE_KEYS))
     splits = {"test": tests, "val": _by_prior(result, "val") if result.get("val") else {}}
@@ -102,6 +105,7 @@ def _parse(result: dict[str, Any], name: str, directory: Path) -> Run:
             for prior, scores in priors.items()
             for name, value in _flat(scores, classes).items()
         },
+        val_rows=None if result.get("val_rows") is None else str(result["val_rows"]),
         objective=str(config.get("objective") or config.get("monitor") or ""),
         mixes=_mixes(_mapping(result, "test_mixes")) if result.get("test_mixes") else {},
         mix_movement=math.nan if result.get("mix_movement") is None else float(result["mix_movement"]),
@@ -129,7 +133,8 @@ def _flat(scores: Mapping[str, Any], classes: list[str]) -> dict[str, float]:
 
 
 def _class_values(test: Mapping[str, Any] | None, classes: list[str]) -> dict[str, np.ndarray]:
-    values = dict.fromkeys([*CLASS_METRICS, "support", "predicted", "correct"], np.full(len(classes), math.nan))
+    counts = ("support", "predicted", "correct", "effective_support", "effective_predicted")
+    values = dict.fromkeys([*CLASS_METRICS, *counts], np.full(len(classes), math.nan))
     if test is None:
         return values
     values |= {name: _per_class(test, name, len(classes), 1) for name in CLASS_METRICS if name in {"recall", *test}}
@@ -142,6 +147,9 @@ def _class_values(test: Mapping[str, Any] | None, classes: list[str]) -> dict[st
     elif "confusion_cells" in test:
         _, predicted, rows = np.array(test["confusion_cells"], dtype=int).reshape(-1, 3).T
         values["predicted"] = np.bincount(predicted.clip(0, len(classes) - 1), rows, len(classes))
+    for name in ("support", "predicted"):
+        stored = f"effective_{name}"  # earlier releases took rows as independent
+        values[stored] = _per_class(test, stored, len(classes), math.inf) if stored in test else values[name]
     return values
 
 

@@ -11,8 +11,8 @@ from rs_lightning.numerics.intervals import rate_interval
 from rs_lightning.report.mixes import mix_table
 from rs_lightning.report.naming import METRICS, REPLICATE_KEYS, count, describe, head_label, is_unset, plus_minus, show
 from rs_lightning.report.pooling import pool_folds
-from rs_lightning.report.ranking import rank_settings
-from rs_lightning.report.replicates import pooled_counts
+from rs_lightning.report.ranking import rank_settings, why_unranked
+from rs_lightning.report.replicates import pooled_counts, pooled_effective
 from rs_lightning.report.summary import COLUMNS, Baseline, summarize
 from rs_lightning.report.sweep import Sweep
 from rs_lightning.report.table import Cell, Column, Table, cells
@@ -62,7 +62,7 @@ class Report:
         notes = ["Mean ± half the 95% interval over n runs. One run has no interval."]
         if any(setting.folds for setting in self.sweep.settings):
             notes.append("Intervals over folds allow for the overlap of their training sets (Nadeau and Bengio).")
-        notes += self._few_rows()
+        notes += self._few_rows() + why_unranked(self.sweep)
         if verdicts & set(_JUDGED):
             notes.append(
                 "Differences are paired by seed and fold, under the same prior, and are within noise when their "
@@ -94,14 +94,16 @@ class Report:
         for setting in self.sweep.settings:
             classes = next(iter(setting.runs.values())).classes
             support = pooled_counts(setting, "trained", "support", classes)
-            tested += [(support[index], classes[index]) for index in np.flatnonzero(support > 0)]
-        rows, name = min(tested, default=(_FEW_TEST_ROWS, ""))
-        if rows >= _FEW_TEST_ROWS:
+            effective = pooled_effective(setting, "trained", "support", classes)
+            tested += [(effective[index], support[index], classes[index]) for index in np.flatnonzero(support > 0)]
+        worth, rows, name = min(tested, default=(_FEW_TEST_ROWS, 0, ""))
+        if worth >= _FEW_TEST_ROWS:
             return []
-        rows = max(1, round(rows))
+        worth, rows = max(1, round(worth)), max(1, round(rows))
+        alike = f", worth {count(worth, 'independent one')}" if worth < rows else ""
         return [
-            f"The class {name!r} has {count(rows, 'test row')}, so a recall of 100% may truly be as low as "
-            f"{100 * rate_interval(rows, rows)[0]:.1f}%. More seeds do not mend that, and ± leaves it out."
+            f"The class {name!r} has {count(rows, 'test row')}{alike}, so a recall of 100% may truly be as low as "
+            f"{100 * rate_interval(worth, worth)[0]:.1f}%. More seeds do not mend that, and ± leaves it out."
         ]
 
     def board(self, metric: str, prior: str) -> Table:

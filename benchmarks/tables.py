@@ -1,6 +1,7 @@
 """The default table recipe beside boosted trees, on the same splits and one core.
 
-    python benchmarks/tables.py FOLDER --work SCRATCH
+    python benchmarks/tables.py FOLDER --work SCRATCH [--rows 1200]
+    python benchmarks/tables.py FOLDER --work SCRATCH --rows 600 --methods customers
 
 FOLDER holds CSV files whose classes are in the column `label`. CatBoost must be installed. Finished fits are kept in
 SCRATCH, so a stopped benchmark goes on.
@@ -8,7 +9,11 @@ SCRATCH, so a stopped benchmark goes on.
 Duplicate rows and classes under ten rows are dropped, and a stratified third is tested. The bank table is without
 `duration`. Balanced accuracy is taken after dividing each method's probabilities by the training shares, and times
 leave out the imports. scikit-learn runs at its defaults, and CatBoost grows 600 trees at 0.06, stopping early on a
-seventh of the rows.
+seventh of the rows. `--rows` cuts the training rows, and leaves the test whole.
+
+The rare classes are all but the largest. For each, our model is asked for a recall of 30, 50 and 80% of the test rows,
+and its 95% interval should hold the recall that it then finds. `customers` makes each training row a customer with 20
+near-equal rows, and asks whether the intervals of that run's own test hold the scores on the tested third.
 """
 
 import argparse
@@ -17,6 +22,7 @@ import multiprocessing
 import resource
 import time
 from contextlib import redirect_stderr, redirect_stdout
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -32,27 +38,57 @@ import rs_lightning.run.pipeline  # noqa: F401  (imports are not timed)
 from rs_lightning import Predictor
 from rs_lightning.commands.train import main
 
-SEEDS = (0, 1, 2)
 FEWEST_ROWS = 10
+RECALLS, UNLIKELY, VISITS = (0.3, 0.5, 0.8), 0.02, 20
+RATIOS = {"Rare rows under 2%, found over expected": ("found", "expected"), "Coverage": ("covered", "intervals")}
 
 
-def split(path, seed):
+def split(path, seed, rows):
     """A stratified third is the test set. Duplicates would reward learning by heart."""
     table = pd.read_csv(path).drop_duplicates()
     table = table[table.groupby("label").label.transform("size") >= FEWEST_ROWS]
     table = table.assign(label=pd.factorize(table.label, sort=True)[0])
     texts = table.select_dtypes(exclude="number").columns
     table[texts] = table[texts].fillna("").astype("category")
-    return train_test_split(table, test_size=1 / 3, stratify=table.label, random_state=seed)
+    train, test = train_test_split(table, test_size=1 / 3, stratify=table.label, random_state=seed)
+    if rows and rows < len(train) - train.label.nunique():
+        train = train_test_split(train, train_size=rows, stratify=train.label, random_state=seed)[0]
+    return train, test[test.label.isin(train.label)]
+
+
+def run(train, seed, folder, *settings):
+    train.to_csv(folder / "train.csv", index=False)
+    data = ["data=table", f"data.path={folder / 'train.csv'}", "data.label=label", *settings]
+    main([*data, f"seed={seed}", f"data_seed={seed}", "plots=false", f"hydra.run.dir={folder / 'run'}"])
+    return Predictor.load(folder / "run")
 
 
 def ours(train, test, seed, folder):
-    train.to_csv(folder / "train.csv", index=False)
     test.to_csv(folder / "test.csv", index=False)
-    data = ["data=table", f"data.path={folder / 'train.csv'}", f"data.test_path={folder / 'test.csv'}"]
-    seeds = [f"seed={seed}", f"data_seed={seed}"]
-    main([*data, "data.label=label", *seeds, "plots=false", f"hydra.run.dir={folder / 'run'}"])
-    return Predictor.load(folder / "run").predict_proba(folder / "test.csv")
+    return run(train, seed, folder, f"data.test_path={folder / 'test.csv'}").predict_proba(folder / "test.csv")
+
+
+def covered_recalls(train, test, folder):
+    predictor, covered = Predictor.load(folder / "run"), []
+    for label, wanted in product(train.label.value_counts().index[1:], RECALLS):
+        goal = {"recall": {str(label): wanted}}
+        low, high = predictor.cut(test, **goal).recall_interval
+        covered.append(low <= (predictor.predict(test, **goal)[test.label == label] == str(label)).mean() <= high)
+    return covered
+
+
+def covered_scores(train, test, seed, folder):
+    visits = train.assign(customer=np.arange(len(train))).iloc[np.arange(len(train)).repeat(VISITS)]
+    measures = [name for name in train.select_dtypes("float") if train[name].nunique() > VISITS]
+    noise = np.random.default_rng(seed).normal(0, 0.001, (len(visits), len(measures)))
+    visits[measures] = visits[measures] * (1 + noise)
+    predictor, covered = run(visits, seed, folder, "data.split_by=customer"), []
+    for prior, scores in json.loads((folder / "run/result.json").read_text())["test"].items():
+        truth = predictor.score(test, test.label, prior)
+        for name in ("recall", "precision"):
+            pairs = zip(scores[f"{name}_interval"], truth[name], strict=True)
+            covered += [low <= value <= high for (low, high), value in pairs if None not in (low, value)]
+    return covered
 
 
 def boosting(train, test, seed, folder):
@@ -74,46 +110,68 @@ def catboost(train, test, seed, folder):
 METHODS = {"default": ours, "boosting": boosting, "catboost": catboost}
 
 
-def measure(method, path, seed, folder):
-    train, test = split(path, seed)
-    torch.set_num_threads(1)
+def scored(method, train, test, seed, folder):
+    if method == "customers":
+        covered = covered_scores(train, test, seed, folder)
+        return {"covered": sum(covered), "intervals": len(covered)}
     start = time.process_time()
-    with (folder / "log").open("w") as log, redirect_stdout(log), redirect_stderr(log), threadpool_limits(1):
-        chances = METHODS[method](train, test, seed, folder)
+    chances = METHODS[method](train, test, seed, folder)
     seconds = time.process_time() - start
-    shares, labels = np.bincount(train.label) / len(train), test.label.to_numpy()
-    scored = [shares.argmin()] if len(shares) == 2 else range(len(shares))
+    names, counts = np.unique(train.label, return_counts=True)
+    shares, labels = counts / len(train), names.searchsorted(test.label)
+    ranked = [shares.argmin()] if len(shares) == 2 else range(len(shares))
+    unlikely = (chances < UNLIKELY) & (np.arange(len(shares)) != shares.argmax())
     scores = {
-        "PR-AUC, %": 100 * np.mean([average_precision_score(labels == k, chances[:, k]) for k in scored]),
+        "PR-AUC, %": 100 * np.mean([average_precision_score(labels == k, chances[:, k]) for k in ranked]),
         "Balanced accuracy, %": 100 * balanced_accuracy_score(labels, (chances / shares).argmax(1)),
         "NLL": -np.log(chances[np.arange(len(labels)), labels].clip(1e-15)).mean(),
         "CPU seconds": seconds,
         "Peak memory, MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
+        "found": unlikely[np.arange(len(labels)), labels].sum(),
+        "expected": chances[unlikely].sum(),
     }
+    covered = covered_recalls(train, test, folder) if method == "default" else []
+    return scores | {"covered": sum(covered), "intervals": len(covered)}
+
+
+def measure(method, path, seed, rows, folder):
+    torch.set_num_threads(1)
+    with (folder / "log").open("w") as log, redirect_stdout(log), redirect_stderr(log), threadpool_limits(1):
+        scores = scored(method, *split(path, seed, rows), seed, folder)
     (folder / "scores.json").write_text(json.dumps({name: float(value) for name, value in scores.items()}))
 
 
-def measured(method, path, seed, work):
+def measured(method, path, seed, arguments):
     """Each fit is forked, so that it pays for no import and has a peak memory of its own."""
-    folder = work / method / f"{path.stem}-{seed}"
+    folder = arguments.work / method / f"{path.stem}-{arguments.rows or 'all'}-{seed}"
     if not (folder / "scores.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        process = multiprocessing.get_context("fork").Process(target=measure, args=(method, path, seed, folder))
-        process.start()
+        work = (method, path, seed, arguments.rows, folder)
+        (process := multiprocessing.get_context("fork").Process(target=measure, args=work)).start()
         process.join()
     return {"method": method, "table": path.stem} | json.loads((folder / "scores.json").read_text())
 
 
+def show(title, table, form):
+    print_table([title, *table.columns], ([name, *(f"{v:{form}}" for v in row)] for name, row in table.iterrows()))
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--rows", type=int)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--methods", nargs="+", choices=[*METHODS, "customers"], default=list(METHODS))
     arguments = parser.parse_args()
-    paths, methods = sorted(arguments.folder.glob("*.csv")), arguments.methods
-    fits = pd.DataFrame(measured(m, path, seed, arguments.work) for seed in SEEDS for path in paths for m in methods)
-    for score in fits.columns[2:]:
-        means = fits.pivot_table(score, "table", "method")[methods]
+    work = product(arguments.seeds, sorted(arguments.folder.glob("*.csv")), arguments.methods)
+    fits = pd.DataFrame(measured(method, path, seed, arguments) for seed, path, method in work)
+    for score in (name for name in fits.columns if name[0].isupper()):
+        means = fits.pivot_table(score, "table", "method")
         means.loc["Mean"] = means.mean()
-        rows = ([name, *(f"{value:.{3 if score == 'NLL' else 1}f}" for value in row)] for name, row in means.iterrows())
-        print_table([score, *methods], rows)
+        show(score, means, ".3f" if score == "NLL" else ".1f")
+    for title, (part, whole) in RATIOS.items():
+        if whole in fits and len(own := fits[fits[whole] > 0]):
+            sums = own.pivot_table([part, whole], "table", "method", "sum")
+            sums.loc["Pooled"] = sums.sum()
+            show(title, sums[part] / sums[whole], ".2f")

@@ -6,11 +6,12 @@ import zipfile
 
 import numpy as np
 import pytest
+from splitting import split_source
 
+from rs_lightning.config.settings import SplitPlan
 from rs_lightning.data.arrays import read_arrays
 from rs_lightning.data.encoders.array import ArrayEncoder
 from rs_lightning.data.gmm import draw_mixture
-from rs_lightning.data.splits import SplitPlan, split_source
 from rs_lightning.errors import InputError
 
 ROWS = np.arange(100)

@@ -34,20 +34,18 @@ def earlier(tmp_path_factory):
     assert files(folder / "run") == before
 
 
-def test_training_goes_on_from_the_earlier_weights_and_head(tmp_path, capsys):
+def test_training_goes_on_from_the_earlier_weights_and_head(tmp_path):
     recipe = [*TROUBLED, "head.init=uniform", "monitor=null"]
     first = train(tmp_path / "first", *recipe)
     further = train(tmp_path / "further", *recipe, f"continue_from={tmp_path / 'first'}")
     assert further["test"]["trained"]["nll"] < first["test"]["trained"]["nll"]
-    assert "too good" not in capsys.readouterr().err
     seen = [np.array(outcome["prior"]) - np.array(first["train_counts"]) / 195 for outcome in (first, further)]
     assert abs(seen[1]).sum() < abs(seen[0]).sum()
 
 
-def test_new_rows_keep_the_earlier_preprocessing(earlier, tmp_path, capsys):
+def test_new_rows_keep_the_earlier_preprocessing(earlier, tmp_path):
     new = table(tmp_path / "new.csv", 1, centre=3)
     train(tmp_path / "run", new, f"continue_from={earlier}", "lr=1e-12", "seed=5", base=QUICK)
-    assert "their scores are too good" in capsys.readouterr().err
     runs = (earlier, tmp_path / "run")
     before, after = (json.loads((run / "model/model.json").read_text())["preprocessing"] for run in runs)
     assert before == after

@@ -3,13 +3,14 @@ import urllib.error
 import numpy as np
 import pytest
 import torch
+from splitting import split_source
 
+from rs_lightning.config.settings import SplitPlan
 from rs_lightning.data.augment import shift_and_flip
 from rs_lightning.data.batches import IGNORED, Batches
 from rs_lightning.data.encoders.array import ArrayEncoder
 from rs_lightning.data.gmm import MEANS, VARIANCES, draw_mixture
 from rs_lightning.data.source import TEST, TRAIN, Source, Split
-from rs_lightning.data.splits import SplitPlan, split_source
 from rs_lightning.data.vision import read_vision
 from rs_lightning.errors import InputError
 

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedGroupKFold, TimeSeriesSplit
+from splitting import split_source
 
+from rs_lightning.config.settings import SplitPlan
 from rs_lightning.data.dealing import deal_folds
 from rs_lightning.data.encoders.array import ArrayEncoder
 from rs_lightning.data.source import TEST, TRAIN, VAL, Source
-from rs_lightning.data.splits import SplitPlan, split_source
 from rs_lightning.errors import InputError
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from splitting import split_source
 from tabling import claims, inputs, saved
 
+from rs_lightning.config.settings import SplitPlan
 from rs_lightning.data.encoders.table import TableEncoder
 from rs_lightning.data.source import TEST, TRAIN, VAL
-from rs_lightning.data.splits import SplitPlan, split_source
 from rs_lightning.data.table_source import read_table
 from rs_lightning.data.tables.frames import as_rows
 from rs_lightning.errors import InputError

@@ -41,7 +41,6 @@ def seen(encoder, items):
     return encoder.encode(items)[torch.arange(len(items))][:, 0].numpy().astype(int)
 
 
-@pytest.mark.filterwarnings("ignore:Training had no images")
 @pytest.mark.parametrize("trained_on", [*([name] for name in FORMS), list(FORMS)], ids="+".join)
 def test_a_picture_is_the_same_in_every_form(tmp_path, trained_on):
     encoder = fitted(saved(tmp_path, {name: FORMS[name](GREY) for name in trained_on}))
@@ -88,14 +87,27 @@ def test_gaps_in_floats_are_black_and_set_no_scale(tmp_path):
     assert (seen(fitted(paths), paths) == np.where(GREY == 4, 0, np.where(GREY == 251, 255, GREY))).all()
 
 
-def test_new_images_on_another_scale_are_warned_of(tmp_path):
+def test_new_images_on_another_scale_are_refused(tmp_path):
     twelve, sixteen, plain = saved(
         tmp_path, {"12.tif": GREY * np.uint16(16), "16.tif": GREY * np.uint16(257), "8.png": GREY}
     )
-    with pytest.warns(UserWarning, match="brighter or darker than the model's range"):
+    with pytest.raises(InputError, match="16.tif: Most of an image lies outside .* 0 to 4095"):
         seen(fitted([twelve]), [sixteen])
-    with pytest.warns(UserWarning, match="65535 is taken for white"):
+    with pytest.raises(InputError, match="12.tif: .* reach 4080, which leaves its bit depth in doubt"):
         seen(fitted([plain]), [twelve])
+    np.testing.assert_allclose(seen(fitted([plain], [0, 4080]), [twelve]), [GREY])
+
+
+def test_a_given_range_clips_what_it_clipped_in_training(tmp_path):
+    scan = np.where(GREY < 200, -1000, GREY.astype(np.int32))
+    paths = saved(tmp_path, {"scan.tif": scan, "other.tif": GREY * np.uint16(257)})
+    encoder = fitted(paths[:1], [0, 255])
+    earlier = encoder.state()
+    del earlier["levels"]["extent"]
+    for each in encoder, restore_encoder("images", earlier, None):
+        assert (seen(each, paths[:1]) == scan.clip(0)).all()
+    with pytest.raises(InputError, match="outside the model's pixel values, -1000 to 255"):
+        seen(encoder, paths[1:])
 
 
 def test_12_bits_in_a_colour_file_are_refused(tmp_path):

@@ -173,7 +173,7 @@ def test_a_cut_for_a_negative_class(model, new):
 
 def test_a_changed_unit_stops_the_command_until_it_is_accepted(model, new, tmp_path):
     TEST.assign(amount=1000 * TEST.amount).to_csv(new, index=False)
-    with pytest.raises(SystemExit, match="line 2, column 'amount'.*Check the unit.*--accept-changes"):
+    with pytest.raises(SystemExit, match="column 'amount'.*Check the unit.*--accept-changes"):
         predicted(model, new)
     assert not (tmp_path / "out.csv").exists()
     assert len(predicted(model, new, "--accept-changes")) == len(TEST)

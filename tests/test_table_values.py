@@ -103,8 +103,26 @@ def test_rounding_noise_is_no_scale():
 def test_categories_beyond_the_commonest_hundred():
     frame = claims(1202).assign(shop=[f"s{n % 300}" for n in range(1200)] + ["once", "twice"]).drop(columns="region")
     assert len(np.unique(inputs(encoder_of(frame), frame)[:, 1:], axis=0)) == 302
-    with pytest.warns(UserWarning, match="802 training rows.* max_categories=302"):
-        assert inputs(encoder_of(frame, max_categories=None), frame).shape[1] == 101
+    assert inputs(limited := encoder_of(frame, max_categories=100), frame).shape[1] == 101
+    assert "shop: only the 100 commonest categories" in limited.summary()
+
+
+def test_more_categories_than_the_default_holds_are_refused():
+    frame = claims(50_000).assign(shop=[f"s{n // 2}" for n in range(50_000)]).drop(columns="region")
+    with pytest.raises(InputError, match="'shop' has 25,000 categories.* 10,000 training rows. Raise max_categories"):
+        encoder_of(frame)
+    assert encoder_of(frame, max_categories=25_000).width == 25_001
+    lone = frame.assign(shop=[f"s{min(n, 25_000)}" for n in range(50_000)])
+    assert encoder_of(lone).width == 20_001
+
+
+@pytest.mark.parametrize("values", [30, 120])
+def test_amounts_with_a_unit_are_refused_and_seats_are_categories(values):
+    frame = claims(120).assign(seat=[f"{n % 5}{'abcdef'[n % 6]}" for n in range(120)])
+    frame["load"] = [f"{n % values}.5 kg" for n in range(120)]
+    with pytest.raises(InputError, match="position 0, column 'load': '0.5 kg'.*Remove the unit"):
+        encoder_of(frame)
+    assert encoder_of(frame, categorical="load").width == 4 + 30 + values
 
 
 def test_named_columns_and_the_count_of_numbers():

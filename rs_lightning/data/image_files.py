@@ -139,7 +139,7 @@ def _check_shape(image: "Image") -> None:
     if not 0 < max(image.size) <= _LONGEST_SHAPE * min(image.size):
         raise InputError(
             f"An image of {image.width:,} by {image.height:,} pixels is too thin: one side may be "
-            f"{_LONGEST_SHAPE:,} times the other"
+            f"{_LONGEST_SHAPE:,} times the other. Crop it, or remove it."
         )
 
 
@@ -150,6 +150,8 @@ def _opened(path: Path) -> Iterator["ImageFile"]:
     try:
         with Image.open(path, formats=list(_FORMATS)) as image:
             yield image
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     except (*_DAMAGE, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path}: {error}. Replace the file, or remove it.") from error
 

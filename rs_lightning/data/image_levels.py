@@ -15,6 +15,7 @@ _WHITES = (255, 1023, 4095, 16383, 65535)  # of cameras with 8 to 16 bits
 _ROUNDING = 1.001
 _NARROW = 0.25  # of the way from 0 to white
 _FEWEST_LEVELS = 16
+_MARGIN = 0.1  # of the range, by which new images may pass it
 
 
 class Span(NamedTuple):
@@ -30,25 +31,28 @@ class Levels:
     """Values are divided by their kind's white, and then the `window` is spread over 0 to 255.
 
     With no window, each image is stretched on its own. The default suits images of 8 bits.
+    `extent` covers the window and training's values, which a window that was given may clip. None admits any value.
     """
 
     whites: dict[str, float] = field(default_factory=dict)
     window: list[float] | None = field(default_factory=lambda: [0.0, 1.0])
     all_depths: bool = False  # whether the window also applies to 8-bit images
+    extent: list[float] | None = field(default_factory=lambda: [0.0, 1.0])
 
     def __post_init__(self) -> None:
-        black, white = self.window or (0, 1)
-        if not (black < white and all(full > 0 for full in dict(self.whites).values())):
+        (black, white), (low, high) = self.window or (0, 1), self.extent or (0, 1)
+        if not (black < white and low < high and all(full > 0 for full in dict(self.whites).values())):
             raise TypeError("the pixel levels are out of order")
 
     @classmethod
     def fit(cls, spans: Sequence[Span], given: Sequence[float] | None = None) -> Self:
         """`given` is the values of black and white in images of more than 8 bits."""
         _refuse_cut_colour([span.high for span in spans if span.kind == CUT_COLOUR])
-        if given is not None:
-            white = float(max(map(abs, given)))
-            return cls({INTEGERS: white, FLOATS: white}, [value / white for value in given])
         deep = [span for span in spans if span.kind in (INTEGERS, FLOATS)]
+        if given is not None:
+            white, ends = float(max(map(abs, given))), [*given, *(end for _, *both in deep for end in both)]
+            extent = [min(ends) / white, max(ends) / white]
+            return cls({INTEGERS: white, FLOATS: white}, [value / white for value in given], extent=extent)
         if not deep:
             return cls()
         highs = {kind: max(s.high for s in deep if s.kind == kind) for kind in sorted({span.kind for span in deep})}
@@ -65,19 +69,15 @@ class Levels:
                 f"typical image keeps only {int(used) + 1} level(s). Set data.pixel_range=[BLACK,WHITE] to the values "
                 "that matter."
             )
-        return cls(whites, [low, high], all_depths=(low, high) != (0, 1))
+        return cls(whites, [low, high], all_depths=(low, high) != (0, 1), extent=[low, high])
 
     def to_bytes(self, values: np.ndarray) -> np.ndarray:
         if not self.window:
             return _stretched(values)
-        black, white = self.window
-        shares = (values.astype(np.float64) / self._white(values) - black) / (white - black)
-        if np.mean(shares > 1.1) > 0.5 or np.mean(shares < -0.1) > 0.5:
-            warnings.warn(
-                "Most of an image is brighter or darker than the model's range of pixel values, and is clipped. "
-                "Check its units, or train with a wider data.pixel_range.",
-                stacklevel=2,
-            )
+        (black, white), full = self.window, self._white(values)
+        if self.extent:
+            _refuse_beyond(values, self.extent[0] * full, self.extent[1] * full)
+        shares = (values.astype(np.float64) / full - black) / (white - black)
         return np.rint(np.nan_to_num(shares.clip(0, 1)) * 255).astype(np.uint8)
 
     def summary(self) -> str | None:
@@ -91,16 +91,16 @@ class Levels:
         if (kind := kind_of(values)) == BYTES or kind in self.whites:
             return self.whites.get(kind, 255)
         white, high = max(self.whites.values(), default=0), span_of(values).high
-        if kind == FLOATS and high <= _ROUNDING:
-            white = 1
-        elif white <= 1:  # no other kind shows the camera's depth
-            white = 255 if high <= 255 else 65535
-        warnings.warn(
-            f"Training had no images of {kind} values beyond 8 bits, so {white:g} is taken for white in such an "
-            "image. If that is wrong, store it as the training images were stored.",
-            stacklevel=2,
+        if (usual := _usual_white(kind, high)) == 1 or high == 0:
+            return usual
+        if white > 1 and (usual > 255 or white == 255):  # a camera's counts, however they are stored
+            return white
+        if usual == _WHITES[-1]:
+            return usual
+        raise InputError(
+            f"An image's {kind} values reach {high:g}, which leaves its bit depth in doubt, and training had no such "
+            "image. Store it as the training images were stored, or train with data.pixel_range=[BLACK,WHITE]."
         )
-        return white
 
 
 def kind_of(values: np.ndarray) -> str:
@@ -111,6 +111,15 @@ def span_of(values: np.ndarray) -> Span:
     kind = kind_of(values)
     finite = values[np.isfinite(values)] if kind == FLOATS else values
     return Span(kind, float(finite.min()), float(finite.max())) if finite.size else Span(kind, 0, 0)
+
+
+def _refuse_beyond(values: np.ndarray, low: float, high: float) -> None:
+    margin = _MARGIN * (high - low)
+    if np.mean((values < low - margin) | (values > high + margin)) > 0.5:
+        raise InputError(
+            f"Most of an image lies outside the model's pixel values, {low:g} to {high:g}, and would be clipped. Store "
+            "it on the training images' scale, or train with a wider data.pixel_range."
+        )
 
 
 def _stretched(values: np.ndarray) -> np.ndarray:

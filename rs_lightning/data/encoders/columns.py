@@ -19,6 +19,7 @@ from rs_lightning.errors import InputError
 Column = dict[str, Any]  # an entry in the encoder's state
 
 _MOST_COMMON = 100
+_DEFAULT_LIMITS = (None, 20_000)  # Any other max_categories is the user's choice to lose some.
 # With no more distinct values than this, a column is never taken for an identifier or for spoilt numbers.
 _FEW_VALUES = 20
 _PROBE = 2000
@@ -33,7 +34,8 @@ _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}|\d\d?[ -][a-z]{3,9}[ -](\d\d){1,2}"
     r"|[a-z]{3,9} \d\d?, \d{4})([ t]\d\d?:\d\d.*)?"
 )
-_WITH_UNIT = re.compile(r"-?[\d.,]+ ?[^\d\s]{1,6}")
+_WITH_UNIT = re.compile(r"-?[\d.,]+ ?([^\d\s_-]{1,6})")
+_MOST_UNITS = 3  # in one column. More endings are those of codes, such as seats.
 
 
 class Unusable(Exception):
@@ -54,7 +56,7 @@ class Describer:
     max_categories: int | None = None
 
     def columns(self, name: str, kind: str | None) -> list[Column]:
-        """`kind` is "numeric", "categorical", or None to infer it."""
+        """`kind` is "numeric", "categorical", "words" for anything but numbers, or None to infer it."""
         if kind == "numeric":
             return self._numbers_and_words(name, *self.rows.try_numbers(name))
         cells = self.rows.stored(name)
@@ -66,8 +68,10 @@ class Describer:
             raise Unusable("has no name")
         if not isinstance(cells, np.ndarray) and (pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)):
             raise HoldsDates
+        if kind == "words":
+            return [self._inferred_categories(name, *self.rows.categories(name))]
         if declares_categories(cells):  # A Parquet file or a DataFrame is believed.
-            return [self._inferred_categories(name, *self._declared_categories(name), None)]
+            return [self._inferred_categories(name, *self._declared_categories(name))]
         doubt = None
         if not _lacks_numbers(cells):
             values, unread = self.rows.try_numbers(name)
@@ -83,7 +87,15 @@ class Describer:
                 return [self.numeric(name, values)]
             else:
                 doubt = f"{self.rows.complaint(name, padded)} starts with a zero, as a code does."
-        column = self._inferred_categories(name, *self.rows.categories(name), doubt)
+        codes, categories = self.rows.categories(name)
+        self._refuse_units(name, codes, categories)
+        column = self._inferred_categories(name, codes, categories)
+        if doubt:
+            warnings.warn(
+                f"{doubt} The whole column counts as categories. {self.rows.prefix}categorical confirms that, and "
+                f"{self.rows.prefix}numeric overrules it.",
+                stacklevel=2,
+            )
         if twins := _twins(self.rows.categories(name, spelling)[1]):
             warnings.warn(
                 f"{self.rows.origin}, column {name!r}: spellings that differ only in case are one category, such as "
@@ -113,7 +125,8 @@ class Describer:
             knee = float(np.median(np.abs(centred[centred != 0])))
             centred = np.sign(centred) * np.log1p(np.abs(centred) / knee)
         scaling = {"median": median, "knee": knee, "mean": float(centred.mean()), "std": float(centred.std()) or 1.0}
-        return {"name": name, **scaling, "flag_missing": gaps > 0, "gaps": gaps, "low": low, "high": high}
+        usual = {"gaps": gaps, "low": low, "high": high, "size": typical_size(present)}
+        return {"name": name, **scaling, "flag_missing": gaps > 0, **usual}
 
     def categorical(self, name: str, codes: np.ndarray, categories: list[str]) -> Column:
         counts = dict(zip(categories, np.bincount(codes, minlength=len(categories)).tolist(), strict=True))
@@ -121,12 +134,12 @@ class Describer:
         if len(commonest) == 1:
             raise Unusable("is empty" if commonest == [""] else "has a single value")
         kept = commonest[: self.max_categories or _MOST_COMMON]
-        if (lost := sum(counts[category] for category in commonest[len(kept) :])) > len(codes) / 20:
-            warnings.warn(
-                f"{self.rows.origin}, column {name!r}: {lost:,} training rows have none of the {len(kept):,} commonest "
-                f"categories, so theirs are not told apart. {self.rows.prefix}max_categories={len(commonest)} would "
-                "keep them.",
-                stacklevel=2,
+        lost = [counts[category] for category in commonest[len(kept) :] if counts[category] > 1]  # one row says little
+        if sum(lost) > len(codes) / 20 and self.max_categories in _DEFAULT_LIMITS:
+            raise InputError(
+                f"{self.rows.origin}, column {name!r} has {len(kept) + len(lost):,} categories that recur, and only "
+                f"{len(kept):,} would be told apart, which leaves out {sum(lost):,} training rows. Raise "
+                f"{self.rows.prefix}max_categories, or list the column in {self.rows.prefix}ignore."
             )
         gaps = sum(counts.get(word, 0) for word in MISSING) / len(codes)
         column = {"name": name, "categories": kept, "complete": len(kept) == len(commonest), "gaps": gaps}
@@ -141,27 +154,25 @@ class Describer:
             name, lambda cell: spelling(cell) if category_of(cell) in apart else category_of(cell)
         )
 
-    def _inferred_categories(self, name: str, codes: np.ndarray, categories: list[str], doubt: str | None) -> Column:
-        """Any `doubt` is told only once the column is known to stay."""
+    def _inferred_categories(self, name: str, codes: np.ndarray, categories: list[str]) -> Column:
         present = np.array([category not in MISSING for category in categories])
         different = [category for category in categories if category not in MISSING]
         if 2 * sum(bool(_DATE.fullmatch(category)) for category in different[:_PROBE]) > len(different[:_PROBE]):
             raise HoldsDates
-        with_unit = len(different) > _FEW_VALUES and all(_WITH_UNIT.fullmatch(category) for category in different)
         if len(different) > max(_FEW_VALUES, 0.8 * present[codes].sum()):
-            raise Unusable("looks like an identifier or free text" + ", or has a unit after its numbers" * with_unit)
-        column = self.categorical(name, codes, categories)
-        if with_unit:
-            doubt = (
-                f"{self.rows.complaint(name, int(present[codes].argmax()))} is no number unless you remove the unit."
+            raise Unusable("looks like an identifier or free text")
+        return self.categorical(name, codes, categories)
+
+    def _refuse_units(self, name: str, codes: np.ndarray, categories: list[str]) -> None:
+        """As categories, amounts would lose their order, and each new one would be unseen."""
+        different = [category for category in categories[:_PROBE] if category not in MISSING]
+        units = {match and match[1] for match in map(_WITH_UNIT.fullmatch, different)}
+        if len(different) > _FEW_VALUES and None not in units and len(units) <= _MOST_UNITS:
+            first, prefix = int(np.argmax(codes == categories.index(different[0]))), self.rows.prefix
+            raise InputError(
+                f"{self.rows.complaint(name, first)} could be an amount or a code. Remove the unit from the column's "
+                f"cells, or list it in {prefix}categorical or {prefix}ignore."
             )
-        if doubt:
-            warnings.warn(
-                f"{doubt} The whole column counts as categories. {self.rows.prefix}categorical confirms that, and "
-                f"{self.rows.prefix}numeric overrules it.",
-                stacklevel=2,
-            )
-        return column
 
     def _has_amounts(self, name: str, values: np.ndarray, unread: np.ndarray) -> bool:
         """Whether many different numbers stand among a few words, or among a few rows of words."""
@@ -193,6 +204,12 @@ class Describer:
 def shown_name(column: Column) -> str:
     """One of the table's columns may make several entries."""
     return column["name"] + (f" ({column['part']})" if "part" in column else " (word)" * ("flags" in column))
+
+
+def typical_size(values: np.ndarray) -> float:
+    """Zeros are left out, since they are the same in any unit."""
+    sizes = np.abs(values)
+    return float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else 0.0
 
 
 def unscaled(column: Column, value: float) -> float:

@@ -71,7 +71,7 @@ class TableEncoder(Encoder):
         max_categories: int | None = None,
         day_first: bool | None = None,
     ) -> Self:
-        """`kinds` names the columns to use, each as "numeric", "categorical", "dates" or None for inferred."""
+        """`kinds` names the columns to use, each as "dates" or as a kind that `Describer.columns` takes."""
         describer = Describer(rows, compress, max_categories)
         columns, left_out = [], {}
         for name, kind in kinds.items():
@@ -185,6 +185,8 @@ class TableEncoder(Encoder):
             kinds["of dates" if "part" in c else "categorical" if "categories" in c else "numeric"][c["name"]] = None
             if "part" in c and (reading := str(DateReading(**c["reading"]))):
                 notes[c["name"]] = reading
+            if not c.get("complete", True):
+                notes[c["name"]] = f"only the {len(c['categories']):,} commonest categories are told apart"
         parts = [f"{len(names)} {kind} ({listed(names, 12)})" for kind, names in kinds.items() if names]
         for note in dict.fromkeys(notes.values()):
             parts.append(f"{listed([name for name in notes if notes[name] == note], 12)}: {note}")
@@ -215,7 +217,7 @@ def _check(columns: list[Column]) -> None:
             fits = fits and len(set(known)) == len(known) and bool({"part", "complete", "flags"} & column.keys())
             fits = fits and column.get("common", 0) in range(len(known) + 1)
         else:
-            numbers = [column["median"], column["mean"], column["std"], column["knee"] or 0]
+            numbers = [column["median"], column["mean"], column["std"], column["knee"] or 0, column["size"]]
             fits = all(map(math.isfinite, [*numbers, column["low"], column["high"]])) and column["std"] > 0
         if "part" in column:
             fits = (

@@ -12,6 +12,7 @@ State = dict[str, Any]
 _FLOAT32_ROUNDING = 2.0**-23
 # By Chebyshev's inequality, under 3% of training was this many standard deviations from its mean.
 _DEVIATIONS = 6
+_QUARTILE = 0.67  # of a normal distribution, in deviations
 _MOST_GAPS = 0.9  # of a column that is only known to have had some
 # Format 2 took each date's own clock, and two digits for a year as POSIX does.
 _EARLIER_DATES = {"unit": "each number by its size", "zones": [], "years": [1969, 2068]}
@@ -34,7 +35,7 @@ def current_preprocessing(kind: str | None, state: State | None) -> State | None
         case "images":
             # No window: such a model learned from images that were each stretched on their own.
             levels = state.get("levels") or {"whites": {}, "window": None, "all_depths": False}
-            return state | {"levels": levels, "column": state.get("column"), "layout": state.get("layout")}
+            return state | {"levels": _levels(levels), "column": state.get("column"), "layout": state.get("layout")}
         case "arrays":
             pairs = zip(state["mean"], state["deviation"], strict=True)
             # A constant feature's deviation was stored, though it is rounding noise.
@@ -42,8 +43,16 @@ def current_preprocessing(kind: str | None, state: State | None) -> State | None
     return state
 
 
+def _levels(levels: State) -> State:
+    """A range that was given has one white for both kinds, and may have clipped any share of training's pixels."""
+    whites = list(levels["whites"].values())
+    return {"extent": None if len(whites) == 2 and whites[0] == whites[1] else levels["window"]} | levels
+
+
 def _column(column: State) -> State:
-    """With a date's reading; or with the share of gaps and the range, both taken generously, to check new rows by."""
+    """With a date's reading; or with a typical size, and a generous share of gaps and range, to check new rows by."""
+    if "median" in column and "size" not in column:
+        column = column | {"size": max(abs(column["median"]), column["knee"] or _QUARTILE * column["std"])}
     if "day_first" in column:
         reading = {"day_first": column["day_first"], **_EARLIER_DATES}
         return {key: column[key] for key in column if key != "day_first"} | {"reading": reading, "first_year": 1969}

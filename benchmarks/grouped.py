@@ -140,19 +140,20 @@ def measured(method, name, seed, arguments, *, wait):
         return None
 
 
-def best_tested(candidates, names):
-    """The test accuracy of what a run would keep, if it had only these candidates."""
+def best_gain(candidates, names):
+    """The gain in test accuracy, before calibration, of what a run would keep if it had only these candidates."""
     passed = [candidates[name] for name in names if name in candidates and candidates[name]["passes"]]
-    return max(passed, key=lambda found: found["gain"], default=candidates["plain"])["test_accuracy"]
+    best = max(passed, key=lambda found: found["gain"], default=candidates["plain"])
+    return best["test_accuracy"] - candidates["plain"]["test_accuracy"]
 
 
 def figures(fits):
     found = {}
     if empirical := fits.get("empirical"):
         found |= {"Empirical": empirical["accuracy"], "Plain EM": empirical["em"]}
-    if grouped := fits.get("grouped"):
-        found["Head alone"] = best_tested(grouped["candidates"], ["afterwards", "through"])
-        found["Means alone"] = best_tested(grouped["candidates"], ["means"])
+    if (grouped := fits.get("grouped")) and empirical:
+        found["Head alone"] = empirical["accuracy"] + best_gain(grouped["candidates"], ["afterwards", "through"])
+        found["Means alone"] = empirical["accuracy"] + best_gain(grouped["candidates"], ["means"])
         found["Grouped"] = grouped["accuracy"]
     if trees := fits.get("catboost"):
         found |= {"CatBoost": trees["accuracy"], "CatBoost with means": trees["with means"]}

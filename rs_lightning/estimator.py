@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rs_lightning.config import CONF
 from rs_lightning.config.composing import as_plain, compose
 from rs_lightning.config.settings import Config
+from rs_lightning.data.encoders.columns import MOST_CATEGORIES
 from rs_lightning.data.groups import GroupIds
 from rs_lightning.data.labels import name_of
 from rs_lightning.data.table_source import Names, as_list, frame_source
@@ -76,7 +77,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
         dates: Names = (),
         ignore: Names = (),
         day_first: bool | None = None,
-        max_categories: int = 20_000,
+        max_categories: int = MOST_CATEGORIES,
         group: str | int | None = None,
         time: str | int | None = None,
         calibrate: bool = True,

@@ -152,6 +152,7 @@ def test_groups_keep_repeated_rows_from_validating_each_other():
     stream = np.random.default_rng(0)
     groups = np.arange(1200) % 120
     x, y = stream.normal(size=(120, 8))[groups], (stream.random(120) < 0.5)[groups]  # nothing to learn but by heart
+    x += stream.normal(0, 0.01, x.shape)  # or they would be found as copies
     leaky, honest = (quick(epochs=15).fit(x, y, groups=given).cut(recall={True: 0.8}) for given in (None, groups))
     assert leaky.precision > 0.95
     assert honest.precision == pytest.approx(y.mean(), abs=0.2)

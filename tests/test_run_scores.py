@@ -57,8 +57,8 @@ def test_the_saved_predictions_give_the_scores_and_point_at_their_rows(tmp_path)
         np.testing.assert_allclose(result[split]["trained"]["average_precision"], expected, atol=1e-12)
     again = Predictor.load(tmp_path / "run").predict_proba(table.iloc[saved["row"]])
     np.testing.assert_allclose(saved.iloc[:, 3:], again, atol=1e-5)
-    best = max(read_logs(tmp_path / "run/logs")["val/trained/pr_auc"].values())
-    assert result["val"]["trained"]["pr_auc"] == pytest.approx(best, abs=1e-4)
+    logged = list(read_logs(tmp_path / "run/logs")["val/trained/pr_auc"].values())
+    assert logged[result["tested_epoch"] - 1] == max(logged)
     for name in ("pr_curves", "reliability", "training_curves"):
         Image.open(tmp_path / f"run/plots/{name}.png").verify()
 
@@ -93,16 +93,17 @@ def identity():
 
 
 def scored(logits, labels):
-    return scoring.score(identity(), Loaded(logits, labels), "test", [5, 5, 5])
+    model = identity()
+    return scoring.score(scoring.Outputs(model, Loaded(logits, labels), "test", None), model.head, [5, 5, 5])
 
 
 def test_logits_too_many_to_keep_are_scored_exactly_all_the_same():
     logits, labels = torch.randn(400, 3), torch.randint(3, (400,))
     outputs = scoring.Outputs(identity(), Loaded(logits, labels), "test", None, room=300)
-    scorers = score_batches(lambda: outputs.under(["uniform"]))
+    scorers = score_batches(lambda: outputs.under(outputs.model.head, ["uniform"]))
     expected = oracle.average_precision_score(labels, logits.double().softmax(1), average=None)
     np.testing.assert_allclose(scorers["uniform"].scores(None)["average_precision"], expected, atol=1e-6)
-    held_out = scoring.HeldOut({}, scorers, outputs)
+    held_out = scoring.HeldOut({}, scorers, outputs, outputs.model.head)
     assert len(held_out.logits) == len(held_out.labels) == 100
 
 

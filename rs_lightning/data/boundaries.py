@@ -81,7 +81,7 @@ def one_period_each(source: Source, parts: np.ndarray, stream: np.random.Generat
     for claims in (rows, rows[dealt == parts[rows]], *(rows[source.parts[rows] == part] for part in (VAL, TEST))):
         home[units[claims]] = parts[claims]
     astray = (parts != LEFT_OUT) & (parts != home[units])
-    leave_out(source, parts, astray, "whose original, or data.split_by or data.group value, is in another split")
+    leave_out(source, parts, astray, "whose data.split_by or data.group value, or a copy, is in another period")
     return parts
 
 

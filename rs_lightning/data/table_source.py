@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rs_lightning.data.encoders.columns import MOST_CATEGORIES
 from rs_lightning.data.encoders.table import TableEncoder
 from rs_lightning.data.encoders.text import Texts
 from rs_lightning.data.labels import encode_labels
@@ -30,7 +31,7 @@ def read_table(
     categorical: Names = (),
     dates: Names = (),
     compress_tails: bool = True,
-    max_categories: int | None = None,
+    max_categories: int = MOST_CATEGORIES,
     batches: str = "shuffled",
     **shared: Any,
 ) -> Source:
@@ -62,7 +63,7 @@ def frame_source(
     time: str | None = None,
     day_first: bool | None = None,
     compress_tails: bool = True,
-    max_categories: int | None = None,
+    max_categories: int = MOST_CATEGORIES,
 ) -> Source:
     """A data frame of any library, or a 2-d array, whose columns are then named 1, 2 and so on."""
     rows = as_rows(frame)
@@ -93,7 +94,7 @@ def _fitter(
     kinds: dict[str, str],
     unused: Collection[str],
     compress: bool,
-    max_categories: int | None,
+    max_categories: int,
     day_first: bool | None,
 ) -> Callable[[Collection[str]], Callable[[Rows], TableEncoder]]:
     def without(more: Collection[str]) -> Callable[[Rows], TableEncoder]:

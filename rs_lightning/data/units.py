@@ -71,6 +71,9 @@ def with_copies(source: Source, contents: Contents) -> Source:
     if not expected or differing > (1 - _COPIES_AGREE) * expected:
         return source
     codes = np.unique(on_their_own(keys) * len(source.classes) + source.labels.clip(0), return_inverse=True)[1]
+    trained, supplied = (codes[labelled & rows] for rows in (source.parts == TRAIN, source.parts > TRAIN))
+    if np.isin(trained, supplied).all():  # nothing can be kept apart, and nobody does this unawares
+        return replace(source, notes=[*source.notes, "You hold out the training rows, so scores show the fit alone."])
     if not (copies := len(codes) - codes.max() - 1) or not (found := _with_units(source, codes, "content")):
         return source
     return replace(

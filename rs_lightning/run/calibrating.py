@@ -43,7 +43,8 @@ def calibrated(fitted: Fitted, validated: Fitted, calibrate: bool) -> tuple[Save
     logits, labels, mix = val.logits[rows].to(head.prior.device), val.labels[rows], fitted.data.weighted or counts
     if (calibrate and len(labels)) or fitted.data.weighted:
         taken = slice(None if calibrate else 0)
-        found = fit_correction(head.for_prior(logits[taken], "uniform").cpu(), labels[taken], counts, units)
+        even = head.for_prior(logits[taken], "uniform").cpu()
+        found = fit_correction(even, labels[taken], counts, units, follows_mix=model.uses_groups)
         model.correction = Correction(found.slope, found.offset.tolist(), mix)
         val = score(outputs, head := CalibratedHead(head, model.correction), counts)
     model.shift = _label_shift(model, head, logits, labels, mix, _features(fitted, rows), units)

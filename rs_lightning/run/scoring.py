@@ -28,7 +28,7 @@ _MOST_LOGITS_KEPT = 64_000_000
 
 @dataclass
 class Outputs:
-    """A model's outputs on a split, for several passes. With very many logits, each pass runs the model again."""
+    """A model's outputs on a split, for several passes. With over `room` logits, each pass runs the model again."""
 
     model: Classifier
     module: LightningDataModule
@@ -36,6 +36,7 @@ class Outputs:
     limit: float | None  # the Trainer's, on the number or the share of batches
     units: np.ndarray | None = None  # each row's
     carry: Callable[[Tensor, slice], Tensor] | None = None  # gives other logits to stand for those of these rows
+    room: int = _MOST_LOGITS_KEPT
 
     def __post_init__(self) -> None:
         self.hook = "test_dataloader" if self.stage == "test" else "val_dataloader"
@@ -68,10 +69,10 @@ class Outputs:
                 logits = self.carry(logits, slice(start, start := start + len(logits)))
             for block, labels in row_blocks(logits, target):
                 size += block.numel()
-                if size <= _MOST_LOGITS_KEPT and self.per_row:
+                if size <= self.room and self.per_row:
                     self.kept.append((block, labels))
                 yield block, labels
-        self._all_kept = size <= _MOST_LOGITS_KEPT and self.per_row
+        self._all_kept = size <= self.room and self.per_row
 
     def _check(self, logits: Tensor, target: Tensor) -> None:
         if not logits.amax(1).isfinite().all():

@@ -11,9 +11,12 @@ from rs_lightning.numerics.mix import Adjustment, as_shares
 from rs_lightning.shift.calibration import Objective, _prior, rows_to_fit
 
 
-def fit_correction(logits: Tensor, labels: Tensor, counts: Sequence[int], units: np.ndarray | None) -> Adjustment:
+def fit_correction(
+    logits: Tensor, labels: Tensor, counts: Sequence[int], units: np.ndarray | None, *, follows_mix: bool = False
+) -> Adjustment:
     """From held-out logits under `uniform` to log-likelihoods. The held-out rows may have any mix.
 
+    Logits that follow each group's mix have allowed for that of the held-out rows already.
     Unlike a `Calibration`, which is for estimating a mix, this holds no class back out of caution.
     """
     trained = as_shares(counts, len(counts))
@@ -30,5 +33,5 @@ def fit_correction(logits: Tensor, labels: Tensor, counts: Sequence[int], units:
         repeats = len(rows) / effective_rows(np.bincount(which, right), np.bincount(which))
         precision, trend = precision * repeats, trend * repeats**0.5
     offset = torch.bincount(labels, minlength=scores.shape[1]).double().log()
-    found = Objective(scores, labels, offset, precision, trend).solve()[0]
+    found = Objective(scores, labels, trained[known].log() if follows_mix else offset, precision, trend).solve()[0]
     return Adjustment(float(found[0]), bias.masked_scatter(known, found[1:]))

@@ -19,7 +19,7 @@ from rs_lightning.errors import InputError
 Column = dict[str, Any]  # an entry in the encoder's state
 
 _MOST_COMMON = 100
-_DEFAULT_LIMITS = (None, 20_000)  # Any other max_categories is the user's choice to lose some.
+MOST_CATEGORIES = 20_000  # by default. Any other max_categories is the user's choice to lose some.
 # With no more distinct values than this, a column is never taken for an identifier or for spoilt numbers.
 _FEW_VALUES = 20
 _PROBE = 2000
@@ -53,7 +53,7 @@ class Describer:
 
     rows: Rows
     compress: bool = True
-    max_categories: int | None = None
+    max_categories: int = MOST_CATEGORIES
 
     def columns(self, name: str, kind: str | None) -> list[Column]:
         """`kind` is "numeric", "categorical", "words" for anything but numbers, or None to infer it."""
@@ -133,9 +133,9 @@ class Describer:
         commonest = sorted((c for c in counts if counts[c]), key=lambda category: (-counts[category], category))
         if len(commonest) == 1:
             raise Unusable("is empty" if commonest == [""] else "has a single value")
-        kept = commonest[: self.max_categories or _MOST_COMMON]
+        kept = commonest[: self.max_categories]
         lost = [counts[category] for category in commonest[len(kept) :] if counts[category] > 1]  # one row says little
-        if sum(lost) > len(codes) / 20 and self.max_categories in _DEFAULT_LIMITS:
+        if sum(lost) > len(codes) / 20 and self.max_categories == MOST_CATEGORIES:
             raise InputError(
                 f"{self.rows.origin}, column {name!r} has {len(kept) + len(lost):,} categories that recur, and only "
                 f"{len(kept):,} would be told apart, which leaves out {sum(lost):,} training rows. Raise "

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from rs_lightning.data.encoders.base import Encoded, Encoder
 from rs_lightning.data.encoders.column_reader import ColumnReader, Values
-from rs_lightning.data.encoders.columns import Column, Describer, HoldsDates, Unusable, shown_name
+from rs_lightning.data.encoders.columns import MOST_CATEGORIES, Column, Describer, HoldsDates, Unusable, shown_name
 from rs_lightning.data.encoders.dates import COUNTED_PARTS, NAMED_PARTS, describe_date
 from rs_lightning.data.inputs import CHUNK_VALUES, FileOptions, Inputs, sliced
 from rs_lightning.data.tables.dates import UNITS, DateReading
@@ -68,7 +68,7 @@ class TableEncoder(Encoder):
         kinds: Mapping[str, str | None],
         *,
         compress: bool = True,
-        max_categories: int | None = None,
+        max_categories: int = MOST_CATEGORIES,
         day_first: bool | None = None,
     ) -> Self:
         """`kinds` names the columns to use, each as "dates" or as a kind that `Describer.columns` takes."""

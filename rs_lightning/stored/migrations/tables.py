@@ -21,7 +21,7 @@ def fit_as_begun(fit: Callable[..., Any], rows: Any) -> Any:
         if kind or not _stored_as(name, rows, _TAKEN_FOR_DATES)
     }
     encoder = fit(rows, kinds=kinds, max_categories=len(rows))
-    columns = (_as_begun(column, rows, settings["max_categories"] or _ALWAYS_KEPT) for column in encoder.columns)
+    columns = (_as_begun(column, rows, settings["max_categories"]) for column in encoder.columns)
     return replace(encoder, columns=[column for column in columns if column])
 
 

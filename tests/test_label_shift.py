@@ -233,7 +233,7 @@ def test_state_survives_json(rng, shift):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"format": 3}, "Upgrade"), ({"bias": [0]}, "damaged"), ({"slope": None}, "damaged")]
+    ("change", "message"), [({"format": 4}, "Upgrade"), ({"bias": [0]}, "damaged"), ({"slope": None}, "damaged")]
 )
 def test_bad_state(shift, change, message):
     with pytest.raises(InputError, match=message):

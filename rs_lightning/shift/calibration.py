@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from rs_lightning.numerics.mix import Adjustment
+from rs_lightning.shift.units import Units, checked_rows_per_unit
 from rs_lightning.solver.curvature import conjugate_gradients
 from rs_lightning.solver.estimate import estimate_prior
 
@@ -35,9 +36,10 @@ class Calibration:
     slope: float
     bias: Tensor
     covariance: Tensor  # of (slope, *bias): a matrix, or its diagonal for many classes
-    counts: Tensor  # validation rows per class
+    counts: Tensor  # validation rows per class, scaled to as many as they are worth
     misfit: Tensor  # each share's typical error, per unit of total variation from the validation mix
     proven: bool  # whether it beats the model's own probabilities by more than noise
+    rows_per_unit: Tensor  # how many new rows of each class are worth an independent one
 
     def log_likelihood(self, scores: Tensor) -> Tensor:
         return torch.add(self.bias.to(scores), scores, alpha=self.slope)
@@ -51,6 +53,10 @@ class Calibration:
         covariance = self.covariance.to(derivative)
         return (derivative @ covariance if covariance.ndim == 2 else derivative * covariance) @ derivative.T
 
+    def unit_of(self, rows: int) -> Tensor:
+        """`rows_per_unit` among so many new rows, which are worth one at least."""
+        return self.rows_per_unit.clamp(max=rows)
+
     def state(self) -> dict[str, Any]:
         return {name: value.tolist() if isinstance(value, Tensor) else value for name, value in vars(self).items()}
 
@@ -62,7 +68,8 @@ class Calibration:
         sizes = {bias.shape, counts.shape, misfit.shape}
         if sizes != {(classes,)} or covariance.shape not in ((classes + 1,), (classes + 1, classes + 1)):
             raise ValueError("its sizes disagree")
-        return cls(float(state["slope"]), bias, covariance, counts, misfit, bool(state["proven"]))
+        rows_per_unit = torch.from_numpy(checked_rows_per_unit(state["rows_per_unit"], (classes,)))
+        return cls(float(state["slope"]), bias, covariance, counts, misfit, bool(state["proven"]), rows_per_unit)
 
 
 def count_derivative(scores: Tensor, posterior: Tensor) -> Tensor:
@@ -91,18 +98,24 @@ def rows_to_fit(labels: Tensor, classes: int, room: int | None = None) -> Tensor
     return kept if len(kept) <= room else kept[:: 4 * len(kept) // room]
 
 
-def fit_calibration(scores: Tensor, labels: Tensor, trained: Tensor) -> Calibration:
+def fit_calibration(scores: Tensor, labels: Tensor, trained: Tensor, units: Units) -> Calibration:
     """The most probable slope and biases, with Laplace's approximation for their covariance."""
     counts = torch.bincount(labels, minlength=scores.shape[1]).to(scores)
-    problem = Objective(scores, labels, counts.log(), *_prior(trained))
+    own = (scores + counts.log()).log_softmax(1).gather(1, labels[:, None])[:, 0].cpu()
+    fitted, new = torch.from_numpy(units.rows_per_unit(own.numpy()))
+    # The fit's noise comes from the rows that the model gets wrong, so their classes' units count most.
+    errors = own.expm1().square() + 1e-12
+    unit = 1 + float((fitted - 1)[labels.cpu()] @ errors / errors.sum()) if len(labels) else 1.0
+    precision, trend = _prior(trained)
+    problem = Objective(scores, labels, counts.log(), unit * precision, math.sqrt(unit) * trend)
     parameters, loss, posterior = problem.solve()
     slope, bias = float(parameters[0]), parameters[1:]
-    bias = bias - _caution(torch.add(bias, scores, alpha=slope), counts, trained)
-    gain, freedom = problem.evaluate(problem.centre)[0] - loss, int(counts.count_nonzero())
+    bias = bias - _caution(torch.add(bias, scores, alpha=slope), counts, trained, unit)
+    gain, freedom = (problem.evaluate(problem.centre)[0] - loss) / unit, int(counts.count_nonzero())
     proven = 2 * gain > freedom + 3 * math.sqrt(2 * freedom)  # three standard deviations of chi-squared
     misfit = _rehearse(torch.add(bias, scores, alpha=slope), labels, counts)
-    covariance = problem.covariance(posterior)
-    return Calibration(slope, bias.cpu(), covariance.cpu(), counts.cpu(), misfit.cpu(), proven)
+    covariance = unit * problem.covariance(posterior)
+    return Calibration(slope, bias.cpu(), covariance.cpu(), counts.cpu() / unit, misfit.cpu(), proven, new)
 
 
 def _rehearse(log_likelihood: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
@@ -121,13 +134,13 @@ def _rehearse(log_likelihood: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
     return ((squares + squares.mean()) / 2).sqrt()  # pooled, since a class with few rows can be lucky
 
 
-def _caution(log_likelihood: Tensor, counts: Tensor, trained: Tensor) -> Tensor:
+def _caution(log_likelihood: Tensor, counts: Tensor, trained: Tensor, unit: float) -> Tensor:
     """How much to lower each bias. A rare class that is rated too high soaks up the share of many others."""
     counts = counts.clamp(min=0.5)
     # No class may claim more of the validation rows than it has. The fit's prior allows that for a rare one.
     claimed = log_likelihood.add_(counts.log()).softmax(1).sum(0)
     # What a bias fitted on n examples overshoots by is of the order 1 / n.
-    overshoot = 1 / (1 + torch.maximum(counts, len(log_likelihood) * trained))
+    overshoot = 1 / (1 + torch.maximum(counts, len(log_likelihood) * trained) / unit)
     return (claimed / counts).clamp(min=1).log() + overshoot
 
 

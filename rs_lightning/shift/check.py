@@ -13,6 +13,7 @@ from rs_lightning.shift.calibration import Calibration, rows_to_fit
 from rs_lightning.shift.columns import BINS, EMPTY, Column, Features
 from rs_lightning.shift.histograms import Histograms, tally
 from rs_lightning.shift.relevance import relevance
+from rs_lightning.shift.units import Units
 
 _LEAST_ROWS = 10
 _MOST_MARGINS = 64  # classes up to which each has a column of its own among the outputs
@@ -23,6 +24,8 @@ _RELEVANCE_ROWS, _RELEVANCE_CLASSES = 4000, 32
 _OUTPUT_TOLERANCE, _GROSS_CHANGE = 0.1, 0.5
 _FEATURE_TOLERANCE = 0.03  # the columns' shares that are out of place, summed with their relevance as weights
 _IGNORED = 0.05  # the relevance that a model gives to a column of noise
+_VANISHED = 0.02  # of a class's training share
+_OVERLAP = 0.5  # of two histograms: what a ROC-AUC of 0.83 or so leaves
 _MOST_NAMED = 5
 _USUAL = (0.15, 0.85)  # as quantiles
 _BLENDS = 10  # from an even start, and where few columns tell the classes apart, one is not enough
@@ -45,7 +48,7 @@ class FeatureCheck:
     width: int  # of the features, of which very wide ones keep some columns only
 
     @classmethod
-    def fit(cls, features: Features, rows: np.ndarray, scores: Tensor, labels: np.ndarray) -> Self:
+    def fit(cls, features: Features, rows: np.ndarray, scores: Tensor, labels: np.ndarray, units: Units) -> Self:
         """`rows` are those of `features` that `scores` and `labels` belong to."""
         classes, weights = scores.shape[1], _half_balanced(labels)
         common = np.argsort(-np.bincount(labels, minlength=classes), kind="stable")[:_RELEVANCE_CLASSES]
@@ -66,7 +69,7 @@ class FeatureCheck:
             positions = np.sort(np.argsort(-np.concatenate([fitted(group)[2] for group in groups]))[:room])
         columns, values, relevances = fitted(positions)
         bins = np.column_stack([column.bins(v) for column, v in zip(columns, values, strict=True)])
-        histograms = Histograms.count(columns, bins, labels, classes)
+        histograms = Histograms.count(columns, bins, labels, classes, units)
         return cls(histograms, relevances, features.names is not None, features.width)
 
     def bins(self, table: Features) -> np.ndarray:
@@ -145,13 +148,17 @@ class Check:
     soft: bool = False  # whether `outputs` holds summed probabilities, a bin for each class
 
     @classmethod
-    def fit(cls, scores: Tensor, labels: np.ndarray, features: Features | None, rows: np.ndarray) -> Self | None:
+    def fit(
+        cls, scores: Tensor, labels: np.ndarray, features: Features | None, rows: np.ndarray, units: Units
+    ) -> Self | None:
         if len(labels) < _LEAST_ROWS or scores.shape[1] < 2:
             return None
         margins, weights = _margins(scores), _half_balanced(labels)
         columns = [Column.fit("margin", position, values, weights) for position, values in enumerate(margins.T)]
-        outputs = Histograms.count(columns, _bins(columns, margins), labels, scores.shape[1])
-        return cls(outputs, FeatureCheck.fit(features, rows, scores, labels) if features and features.width else None)
+        outputs = Histograms.count(columns, _bins(columns, margins), labels, scores.shape[1], units)
+        if features is None or not features.width:
+            return cls(outputs)
+        return cls(outputs, FeatureCheck.fit(features, rows, scores, labels, units))
 
     def output_tally(self, scores: Tensor, calibration: Calibration) -> np.ndarray:
         if self.soft:
@@ -178,6 +185,23 @@ class Check:
             return []
         return self.features.moved(features) + found or ["The columns and the outputs point to different mixes."]
 
+    def vanished(self, outputs: np.ndarray, mix: np.ndarray, trained: np.ndarray) -> list[int]:
+        """The classes that these outputs leave no room for, though they are mostly like the others' outputs.
+
+        The histograms are asked too, since a tracker's `mix` is slow to reach the boundary.
+        """
+        if self.soft or len(mix) > _MOST_MARGINS:  # without a margin of its own, any class looks like the others
+            return []
+        found = []
+        for k in np.flatnonzero(mix < trained / 2).tolist():
+            alone = np.eye(len(mix))[k]
+            own, rest = self.outputs.expected(alone), self.outputs.expected(mix * (1 - alone) / (1 - mix[k]))
+            # Whether the rows' mean bin lies on the far side of the other classes' from this class's.
+            beyond = ((outputs / outputs[0].sum() - rest) @ np.arange(BINS)) @ ((own - rest) @ np.arange(BINS)) < 0
+            if (beyond or mix[k] < _VANISHED * trained[k]) and np.minimum(own, rest).sum(1).min() > _OVERLAP:
+                found.append(k)
+        return found
+
     def state(self) -> dict[str, Any]:
         if self.soft:
             return {"confusion": self.outputs.counts[0].tolist()}
@@ -186,7 +210,8 @@ class Check:
     @classmethod
     def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
         if "confusion" in state:
-            return cls(Histograms([], np.array(state["confusion"], float).reshape(1, classes, classes)), soft=True)
+            confusion = np.array(state["confusion"], float).reshape(1, classes, classes)
+            return cls(Histograms([], confusion, np.ones((1, classes))), soft=True)
         features = None if state["features"] is None else FeatureCheck.restored(state["features"], classes)
         return cls(Histograms.restored(state["outputs"], classes, _margins(torch.zeros(1, classes)).shape[1]), features)
 

@@ -25,7 +25,7 @@ class Cut:
             or precision, and under the prior in use for `top`.
         rows: How many rows were decided, or None.
         passed: How many of them are predicted as the class.
-        examples: How many held-out rows of the class the expectations rest on.
+        examples: How many held-out rows of the class the expectations rest on, in independent rows.
         share: The class's share in the mix that `precision` assumes.
         recall: The expected recall, which holds under any class mix.
         recall_interval: Its (low, high).
@@ -66,6 +66,7 @@ class Prospects:
     """One class's held-out curve under a class mix.
 
     A point on it is `passing`: how many held-out rows pass, of the class itself and then of each group of the others.
+    Rows are counted at their worth in independent ones.
     """
 
     def __init__(self, held_out: HeldOutScores, column: int, mix: np.ndarray) -> None:
@@ -75,9 +76,11 @@ class Prospects:
         others = held_out.totals(column, mix * (held_out.counts > 0))[1:]
         others = others if others.any() else sizes[1:]
         shares = np.append(mix[column], others * (1 - mix[column]) / (others.sum() or 1))
-        self.cuts, self.passing = curve.cuts, curve.passing[:, sizes > 0]
-        self.sizes, self.shares = sizes[sizes > 0], shares[sizes > 0]
-        self.examples = int(sizes[0])
+        worth = held_out.totals(column, held_out.counts / held_out.rows_per_unit)[sizes > 0]
+        self.sizes, self.shares = np.append(curve.examples, worth[1:]), shares[sizes > 0]
+        self._recall_unit, self._units = sizes[0] / curve.examples, sizes[sizes > 0] / worth
+        self.cuts, self.passing = curve.cuts, curve.passing[:, sizes > 0] / (sizes[sizes > 0] / self.sizes)
+        self.examples = round(curve.examples)
         # Each cut lies just below a row of the class, which flatters it. One more false alarm makes up for that.
         self._unseen = np.append(0, np.ones(len(self.sizes) - 1) / max(len(self.sizes) - 1, 1))
 
@@ -90,7 +93,7 @@ class Prospects:
 
     def for_recall(self, wanted: float) -> int:
         """The highest cut that gives this recall to the nearest held-out row, or else the lowest cut."""
-        return min(int(np.searchsorted(self.passing[:, 0], wanted * (self.examples + 1) - 0.5)), len(self.cuts) - 1)
+        return min(int(np.searchsorted(self.passing[:, 0], wanted * (self.sizes[0] + 1) - 0.5)), len(self.cuts) - 1)
 
     def for_precision(self, wanted: float, name: Any) -> int:
         """The lowest cut that gives this precision, or else the best of those that gave it on the held-out rows."""
@@ -120,24 +123,27 @@ class Prospects:
     def expectations(self, passing: np.ndarray, members: float | None, passed: int | None) -> dict[str, Any]:
         """Fields of a `Cut`, for new rows with about this many `members` of the class, of which `passed` pass."""
         rates, draws = self.rates(passing), self.draws(passing)
+        precision = float(self.precision(rates))
+        # The rarer of hits and false alarms makes most of a precision's noise.
+        unit = (1 - precision) * self._units[0] + precision * self._units[1:].max(initial=1)
         return {
             "examples": self.examples,
             "share": float(self.shares[0]),
             "recall": float(rates[0]),
-            "recall_interval": _interval(draws[:, 0], members),
-            "precision": float(self.precision(rates)),
-            "precision_interval": _interval(self.precision(draws), passed),
+            "recall_interval": _interval(draws[:, 0], members, self._recall_unit),
+            "precision": precision,
+            "precision_interval": _interval(self.precision(draws), passed, unit),
         }
 
     def plausible_passes(self, passing: np.ndarray, rows: int) -> tuple[float, float]:
         """The range of the share of `rows` that passes, if they follow the mix."""
-        return _interval((self.draws(passing) @ self.shares).clip(0, 1), rows, tail=0.001)
+        return _interval((self.draws(passing) @ self.shares).clip(0, 1), rows, self._units.max(), tail=0.001)
 
 
-def _interval(rates: np.ndarray, trials: float | None, tail: float = 0.025) -> tuple[float, float]:
-    """Of the rate itself, or of the share of successes in so many trials."""
+def _interval(rates: np.ndarray, trials: float | None, unit: float, tail: float = 0.025) -> tuple[float, float]:
+    """Of the rate itself, or of the share of successes in so many trials, of which `unit` are worth one."""
     if trials is not None:
-        count = max(round(trials), 1)
+        count = max(round(trials / unit), 1)
         rates = np.random.default_rng(1).binomial(count, rates) / count
     low, high = np.quantile(rates, [tail, 1 - tail])
     return float(low), float(high)

@@ -166,9 +166,9 @@ class Decider:
             return [f"There are only {self._rows:,} rows, so all were taken."] * (0 < self._rows < goal.wanted)
         if prospects is None:
             return []
-        rates, hits = prospects.rates(self._point), int(self._point[0])
+        rates, hits = prospects.rates(self._point), max(round(self._point[0]), 1)
         if goal.kind == "recall":
-            examples, reached = prospects.examples, rates[0] + 0.5 / (prospects.examples + 1)
+            examples, reached = prospects.examples, rates[0] + 0.5 / (prospects.sizes[0] + 1)
         else:
             examples, reached = hits, float(prospects.precision(rates))
         basis = f"{examples:,} held-out example{'s' * (examples != 1)} of {name!r}"

@@ -17,7 +17,7 @@ from rs_lightning.shift import noise
 from rs_lightning.shift.calibration import Calibration, rows_to_fit
 from rs_lightning.shift.check import Check
 from rs_lightning.shift.labelled import look_random, powered_mix, refit
-from rs_lightning.shift.outputs import partial_label_columns
+from rs_lightning.shift.labels import partial_label_columns
 from rs_lightning.shift.verdict import ShiftEstimate
 from rs_lightning.solver.estimate import estimate_prior
 
@@ -28,6 +28,7 @@ _NOT_RANDOM = (
 _MOST_CLASSES = 5000  # the intervals need several matrices of classes by classes
 _CONTRADICTED = "The labels contradict the mix that the model's outputs point to."
 _CONTRADICTION = 0.99  # the level of the labels' intervals that must miss the others, over all classes
+_MUCH = 0.4  # of the training mix
 
 
 def widen(values: Tensor, known: Tensor, fill: float) -> Tensor:
@@ -63,7 +64,9 @@ class Estimator:
             if look_random(scores.cpu().softmax(1), columns != UNLABELLED):
                 return self._with_labels(estimate, scores.cpu(), columns, unknown)
             warnings.warn(_NOT_RANDOM, stacklevel=3)
-        return _distrusted(estimate) if reasons else estimate
+        if estimate.shifted and not reasons:
+            estimate = replace(estimate, reasons=self.at_the_boundary(tallies, estimate.prior[estimate.trained > 0]))
+        return _distrusted(estimate) if estimate.reasons else estimate
 
     def tallies(self, scores: Tensor, features: Any) -> dict[str, np.ndarray]:
         """What the check needs of these rows. Tallies of several batches add up."""
@@ -79,6 +82,19 @@ class Estimator:
 
     def reasons(self, tallies: Mapping[str, np.ndarray], mix: np.ndarray, *, lags: bool = False) -> list[str]:
         return self.check.reasons(tallies["outputs"], tallies.get("features"), mix, lags=lags) if self.check else []
+
+    def at_the_boundary(self, tallies: Mapping[str, np.ndarray], mix: np.ndarray) -> list[str]:
+        """A reason if common classes have vanished by a weak model's word. Slight drift ends there, and fits well."""
+        known = (self.trained > 0).nonzero()[:, 0].tolist()
+        trained = self.trained[known].numpy()
+        lost = self.check.vanished(tallies["outputs"], mix, trained) if self.check else []
+        if trained[lost].sum() < _MUCH:
+            return []
+        most = max(lost, key=trained.__getitem__)
+        return [
+            f"The outputs point to a mix without {self.classes[known[most]]!r}, which had {trained[most]:.0%} in "
+            "training. The model tells it from the rest so poorly that a slight drift would look the same."
+        ]
 
     def _if_only_the_mix_changed(self, scores: Tensor, confidence: float) -> ShiftEstimate:
         calibration, known = self.calibration, self.trained > 0
@@ -129,7 +145,9 @@ class Estimator:
         rows = ((columns >= 0) & known[columns.clamp(min=0)]).nonzero().squeeze(1)
         rows = rows[rows_to_fit(torch.zeros_like(rows), logits.shape[1])]  # as of one class, to keep the labels' mix
         refitted = refit(logits[rows], (known.cumsum(0) - 1)[columns[rows]], drifted=bool(reasons))
-        p_value = _p_value(prior, sizes, estimate.trained)
+        # The intervals are for these rows' own mix, which strays from their source's by whole units.
+        repeats = float(self.calibration.unit_of(len(scores)).max() - 1) / len(scores)
+        p_value = _p_value(prior, sizes / (1 + sizes * repeats), estimate.trained)
         return replace(
             estimate,
             prior=prior,

@@ -12,11 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rs_lightning.numerics.intervals import effective_rows
+from rs_lightning.shift.units import Units, checked_rows_per_unit
+
 _CERTAIN = 10_000.0  # the score of a probability of exactly 1
 _DECIMALS = 4
 _ALL_CUTS, _LEAST_CUTS, _MOST_CUTS = 20_000, 8, 500
 _MOST_RIVALS = 10
 _BLOCK = 250_000
+_RECALLS = (0.2, 0.5, 0.8)
 
 
 def log_odds(logits: Tensor, column: int) -> Tensor:
@@ -32,6 +36,7 @@ class Curve:
     cuts: np.ndarray  # (M,), falling
     rivals: np.ndarray  # (R,): the classes that are most often taken for this one
     passing: np.ndarray  # (M, R + 2): rows of this class, of each rival, and of all other classes
+    examples: float  # how many independent rows would tell a recall as precisely as this class's do
 
 
 @dataclass(frozen=True)
@@ -40,18 +45,25 @@ class HeldOutScores:
 
     counts: np.ndarray
     curves: dict[int, Curve]
+    rows_per_unit: np.ndarray  # how many rows of each class are worth an independent one
 
     @classmethod
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-    def fit(cls, logits: Tensor, labels: Tensor, *, probabilities: bool = False) -> Self:
-        """`logits`, or probabilities, are under the training mix. `labels` are columns, or negative to skip a row."""
+    def fit(
+        cls, logits: Tensor, labels: Tensor, *, probabilities: bool = False, units: np.ndarray | None = None
+    ) -> Self:
+        """`logits`, or probabilities, are under the training mix. `labels` are columns, or negative to skip a row.
+
+        `units` holds an integer for each row, which rows that are not independent share.
+        """
         labels = labels.cpu()
         if (labels < 0).any():
+            units = None if units is None else units[labels.numpy() >= 0]
             logits, labels = logits[labels >= 0], labels[labels >= 0]
         logits, codes, classes = logits.detach().cpu(), labels.numpy(), logits.shape[1]
         counts = np.bincount(codes, minlength=classes)
         if classes < 2 or not len(codes):
-            return cls(counts, {})
+            return cls(counts, {}, np.ones(classes))
         # With these, each class's scores cost a pass over its own column, and not over all columns.
         # NumPy does the work, since torch's aligned blocks fragment the heap by the size of all the logits.
         values = logits.to(torch.promote_types(logits.dtype, torch.float32)).numpy()
@@ -62,27 +74,35 @@ class HeldOutScores:
         blocks = map(read, np.array_split(values, min(len(values), 1 + values.size // _BLOCK)))
         likeliest, total, rest = (np.concatenate(parts) for parts in zip(*map(_normalisers, blocks), strict=True))
         size = int(np.clip(_ALL_CUTS // np.count_nonzero(counts), _LEAST_CUTS, _MOST_CUTS))
+        rows_per_unit = Units(units, codes, classes).rows_per_unit(read(values[np.arange(len(codes)), codes]) - total)[
+            0
+        ]
         curves = {}
         width = max(1, _BLOCK // len(codes))  # several columns at once, since one column's cells lie far apart
         for first in range(0, classes, width):
             for column, own in enumerate(read(values[:, first : first + width]).T, first):
                 if counts[column]:
                     others = np.where(likeliest == column, rest, total + np.log1p(-np.exp(own - total)))
-                    curves[column] = _curve((own - others).clip(-_CERTAIN, _CERTAIN), codes, column, size)
-        return cls(counts, curves)
+                    scores, examples = (own - others).clip(-_CERTAIN, _CERTAIN), counts[column] / rows_per_unit[column]
+                    if units is not None:
+                        examples = min(examples, _examples(scores[codes == column], units[codes == column]))
+                    curves[column] = Curve(*_curve(scores, codes, column, size), float(examples))
+        return cls(counts, curves, rows_per_unit)
 
     def state(self) -> dict[str, Any]:
-        curves = [[k, c.cuts.tolist(), c.rivals.tolist(), c.passing.T.tolist()] for k, c in self.curves.items()]
-        return {"counts": self.counts.tolist(), "curves": curves}
+        curves = [
+            [k, c.cuts.tolist(), c.rivals.tolist(), c.passing.T.tolist(), c.examples] for k, c in self.curves.items()
+        ]
+        return {"counts": self.counts.tolist(), "curves": curves, "rows_per_unit": self.rows_per_unit.tolist()}
 
     @classmethod
     def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
         """Raises KeyError, TypeError or ValueError if the state is damaged."""
         curves = {
-            column: Curve(np.array(cuts, float), np.array(rivals, int), np.array(passing, int).T)
-            for column, cuts, rivals, passing in state["curves"]
+            column: Curve(np.array(cuts, float), np.array(rivals, int), np.array(passing, int).T, float(examples))
+            for column, cuts, rivals, passing, examples in state["curves"]
         }
-        self = cls(np.array(state["counts"], int), curves)
+        self = cls(np.array(state["counts"], int), curves, checked_rows_per_unit(state["rows_per_unit"], (classes,)))
         if self.counts.shape != (classes,) or not all(self._fits(column) for column in curves):
             raise ValueError("the held-out scores do not fit the classes")
         return self
@@ -97,6 +117,7 @@ class HeldOutScores:
         return bool(
             all(0 <= k < len(self.counts) for k in (column, *curve.rivals))
             and curve.passing.shape == (*curve.cuts.shape, len(curve.rivals) + 2)
+            and 0 < curve.examples <= self.counts[column]
             and np.isfinite(curve.cuts).all()
             and (curve.passing[:, 0] > 0).all()
             and ((curve.passing >= 0) & (curve.passing <= self.totals(column, self.counts))).all()
@@ -113,7 +134,15 @@ def _normalisers(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
     return likeliest, np.logaddexp(logits.max(1), rest), rest
 
 
-def _curve(scores: np.ndarray, labels: np.ndarray, column: int, size: int) -> Curve:
+def _examples(scores: np.ndarray, units: np.ndarray) -> float:
+    """A class's worth by its own units, which may differ more than other classes' do, or be too few to show it."""
+    units = np.unique(units, return_inverse=True)[1]
+    # A cut at tied lowest scores would pass every row, and tell nothing.
+    sides = [scores >= cut if cut > scores.min() else scores > cut for cut in np.quantile(scores, _RECALLS)]
+    return float(np.mean([effective_rows(np.bincount(units, side), np.bincount(units)) for side in sides]))
+
+
+def _curve(scores: np.ndarray, labels: np.ndarray, column: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     own = np.sort(scores[labels == column])[::-1]
     if len(own) > size:  # closer together at both ends, where high precision and high recall are asked for
         own = own[np.round((1 - np.cos(np.linspace(0, np.pi, size))) / 2 * (len(own) - 1)).astype(int)]
@@ -129,4 +158,4 @@ def _curve(scores: np.ndarray, labels: np.ndarray, column: int, size: int) -> Cu
     group[[column, *rivals]] = np.arange(len(rivals) + 1)
     passing = np.zeros((len(cuts), len(rivals) + 2), int)
     np.add.at(passing, (first, group[labels]), 1)
-    return Curve(cuts, rivals, passing.cumsum(0))
+    return cuts, rivals, passing.cumsum(0)

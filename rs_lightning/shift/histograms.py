@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from rs_lightning.shift.columns import BINS, Column
+from rs_lightning.shift.units import Units, checked_rows_per_unit
 from rs_lightning.solver.responsibility import pull
 
 _FALSE_ALARMS = 1e-3  # over all the columns
@@ -23,22 +24,24 @@ def tally(bins: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Histograms:
     columns: list[Column]
-    counts: np.ndarray  # (columns, classes, bins)
+    counts: np.ndarray  # (columns, classes, bins), scaled to as many rows as they are worth
+    rows_per_unit: np.ndarray  # (columns, classes), for new rows. A customer's age repeats, and the amount may not.
 
     @classmethod
-    def count(cls, columns: list[Column], bins: np.ndarray, labels: np.ndarray, classes: int) -> Self:
+    def count(cls, columns: list[Column], bins: np.ndarray, labels: np.ndarray, classes: int, units: Units) -> Self:
         counts = [np.bincount(labels * BINS + column, minlength=classes * BINS) for column in bins.T]
-        return cls(columns, np.array(counts).reshape(-1, classes, BINS))
+        own, new = np.stack([units.rows_per_unit(column) for column in bins.T], 1)
+        return cls(columns, (np.reshape(counts, (-1, classes, BINS)) / own[..., None]).round(3), new)
 
     @cached_property
     def _sizes(self) -> np.ndarray:
-        """Each class's rows, and one more that is spread like the average class's."""
-        return self.counts[0].sum(1) + 1.0
+        """Each class's rows in each column, and one more that is spread like the average class's."""
+        return self.counts.sum(2) + 1.0
 
     @cached_property
     def _shares(self) -> np.ndarray:
-        average = (self.counts / self._sizes[:, None]).sum(1, keepdims=True) + 1e-3
-        return (self.counts + average / average.sum(2, keepdims=True)) / self._sizes[:, None]
+        average = (self.counts / self._sizes[..., None]).sum(1, keepdims=True) + 1e-3
+        return (self.counts + average / average.sum(2, keepdims=True)) / self._sizes[..., None]
 
     def blend(self, found: np.ndarray, start: np.ndarray) -> np.ndarray:
         """The mix that fits all the columns of a tally best."""
@@ -68,6 +71,8 @@ class Histograms:
         from scipy.special import chdtrc, xlogy
 
         rows, expected = found[0].sum(), self.expected(mixes)
+        unit = (1 + self.expected(mixes * (self.rows_per_unit - 1)) / expected).clip(max=max(rows, 1))
+        found, rows = found / unit, rows / unit
         # The blend is noisy too: in each bin it is as precise as a sample of this size.
         sample = expected / self.expected(mixes**2 / self._sizes)
         known = expected * sample
@@ -76,16 +81,18 @@ class Histograms:
         freedom = ((self.counts.any(1) | (found > 0)).sum(1) - 1).clip(min=1)
         # However many new rows there are, a difference counts only beyond what the classes' histograms can resolve.
         surplus = (found / rows - expected - _BLUR * np.sqrt(expected / sample)).clip(min=0).sum(1)
-        distance = surplus - mixes @ (1 / self._sizes)  # a class with few rows may well fill bins that it never did
+        distance = surplus - (mixes / self._sizes).sum(1)  # a class with few rows may well fill bins that it never did
         return np.where(chdtrc(freedom, deviance) < _FALSE_ALARMS / len(found), distance.clip(min=0), 0)
 
     def state(self) -> dict[str, Any]:
-        return {"columns": [asdict(column) for column in self.columns], "counts": self.counts.tolist()}
+        columns = [asdict(column) for column in self.columns]
+        counts = self.counts if (self.counts % 1).any() else self.counts.astype(int)  # shorter as JSON
+        return {"columns": columns, "counts": counts.tolist(), "rows_per_unit": self.rows_per_unit.tolist()}
 
     @classmethod
     def restored(cls, state: Mapping[str, Any], classes: int, width: int) -> Self:
         columns = [Column.restored(column, width) for column in state["columns"]]
-        self = cls(columns, np.array(state["counts"], dtype=np.int64))
-        if self.counts.shape != (len(columns), classes, BINS) or (self.counts < 0).any():
+        counts = np.array(state["counts"], dtype=float)
+        if counts.shape != (len(columns), classes, BINS) or not (np.isfinite(counts) & (counts >= 0)).all():
             raise ValueError("its histograms' sizes disagree")
-        return self
+        return cls(columns, counts, checked_rows_per_unit(state["rows_per_unit"], counts.shape[:2]))

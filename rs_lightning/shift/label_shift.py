@@ -13,18 +13,21 @@ from torch import Tensor
 from rs_lightning.errors import InputError
 from rs_lightning.numerics.mix import Adjustment, as_shares
 from rs_lightning.shift.calibration import Calibration, fit_calibration, rows_to_fit
+from rs_lightning.shift.chance import WorseThanChanceError, complaint
 from rs_lightning.shift.check import Check, FeatureCheck, read_features
 from rs_lightning.shift.cuts import Cut
 from rs_lightning.shift.decisions import Goal
 from rs_lightning.shift.estimates import Estimator, widen
 from rs_lightning.shift.held_out import HeldOutScores
-from rs_lightning.shift.outputs import label_columns, like_outputs, log_probabilities, read_outputs, stated_classes
+from rs_lightning.shift.labels import counted_mix, label_columns, stated_classes, unit_codes
+from rs_lightning.shift.outputs import like_outputs, log_probabilities, read_outputs
 from rs_lightning.shift.policy import Policy, are_estimates, check_all_named, mix_of, settled
+from rs_lightning.shift.units import Units
 from rs_lightning.shift.verdict import ShiftEstimate
 from rs_lightning.stored.files import check_format
 from rs_lightning.stored.migrations.shift import current_shift
 
-_FORMAT = 2
+_FORMAT = 3
 _HIGHEST_FLOOR = math.log(0.01)
 
 
@@ -67,8 +70,9 @@ class LabelShift:
         prior: Any = None,
         logits: bool = False,
         features: Any = None,
+        units: Any = None,
     ) -> Self:
-        """Calibrate on labelled rows that the model was not trained on.
+        """Calibrate on labelled rows that the model was not trained on. Outputs worse than chance are an error.
 
         Args:
             outputs: (N, K) probabilities, or (N,) for the second of two classes. Exact zeros are allowed.
@@ -78,22 +82,18 @@ class LabelShift:
             prior: Counts or shares of the training mix. By default the validation labels' mix stands in for it.
             logits: Whether `outputs`, here and in every later call, are logits or log-probabilities.
             features: The model's inputs for these rows, as an array or a data frame, for the full check of new rows.
+            units: (N,) values that rows share if they are not independent, such as a customer's number.
         """
         self = object.__new__(cls)
         classes = stated_classes(outputs, labels, classes)
         values = read_outputs(outputs, logits, classes if hasattr(outputs, "columns") else None)
         self.classes, columns = label_columns(labels, classes, values.shape)
         table = None if features is None else read_features(features, len(values))
+        codes = None if units is None else unit_codes(units, len(values))
         self._logits, self._trained_is_counted = bool(logits), prior is None
-        if prior is None:
-            if len(values) == 0:
-                raise InputError("There are no validation rows to take the training mix from. Pass some, or prior=.")
-            counts = torch.bincount(columns[columns >= 0], minlength=len(self.classes)).double().clamp(min=0.5)
-            ever_possible = values.amax(0).cpu() > (-math.inf if logits else 0)
-            prior = counts * (ever_possible if logits else ever_possible | (counts >= 1))
-        self._trained = as_shares(prior, self.classes)
+        self._trained = as_shares(counted_mix(values, columns, logits) if prior is None else prior, self.classes)
 
-        self.held_out = HeldOutScores.fit(values, columns, probabilities=not logits)
+        self.held_out = HeldOutScores.fit(values, columns, probabilities=not logits, units=codes)
         known = self._trained > 0
         rows = ((columns >= 0) & known[columns.clamp(min=0)]).nonzero().squeeze(1)
         targets = (known.cumsum(0) - 1)[columns[rows]]
@@ -104,8 +104,12 @@ class LabelShift:
         lowest = float(scores.nan_to_num(neginf=0).min()) if len(scores) else -30.0
         self._floor = min(lowest - math.log(2), _HIGHEST_FLOOR)
         scores.nan_to_num_(neginf=self._floor)
-        self._calibration = fit_calibration(scores, targets[chosen].to(scores.device), self._trained[known].to(scores))
-        self._check = Check.fit(scores, targets[chosen].numpy(), table, rows[chosen].numpy())
+        alike = Units(None if codes is None else codes[rows.numpy()], targets.numpy(), scores.shape[1], chosen.numpy())
+        targets, trained = targets[chosen], self._trained[known].to(scores)
+        self._calibration = fit_calibration(scores, targets.to(scores.device), trained, alike)
+        self._check = Check.fit(scores, targets.numpy(), table, rows[chosen].numpy(), alike)
+        if cause := complaint(scores, targets, list(compress(self.classes, known)), self.rows_per_unit[known.numpy()]):
+            raise WorseThanChanceError(cause, self)
         return self
 
     @property
@@ -122,6 +126,11 @@ class LabelShift:
     def bias(self) -> np.ndarray:
         """What calibration adds to each class's log-likelihood."""
         return self._widen(self._calibration.bias, 0.0).numpy()
+
+    @property
+    def rows_per_unit(self) -> np.ndarray:
+        """How many rows of each class are worth one independent row: ones, unless `fit` was given `units`."""
+        return self.held_out.rows_per_unit.copy() if self.held_out else np.ones(len(self.classes))
 
     @property
     def feature_check(self) -> FeatureCheck | None:

@@ -13,8 +13,15 @@ _MISFIT_PART = 0.6
 
 
 def _one_row_of_each(rows: int, calibration: Calibration) -> float:
-    """The number of new rows that weigh as much as one new row and one validation row together."""
-    return 1 + rows / max(float(calibration.counts.sum()), len(calibration.counts))
+    """The number of new rows that weigh as much as an independent new row and validation row together."""
+    return float(calibration.unit_of(rows).mean()) + rows / max(
+        float(calibration.counts.sum()), len(calibration.counts)
+    )
+
+
+def _repeats(posterior: Tensor, calibration: Calibration) -> Tensor:
+    """How many times more each new row's noise counts, because the rows of its unit share it."""
+    return posterior @ (calibration.unit_of(len(posterior)).to(posterior) - 1)
 
 
 def pseudo_counts(rows: int, calibration: Calibration) -> Tensor:
@@ -32,10 +39,13 @@ def standard_errors(scores: Tensor, calibration: Calibration, estimate: Tensor) 
     logs = calibration.log_likelihood(scores)
     mix = estimate_prior(logs, smoothing=pseudo_count).prior
     total = rows + classes * pseudo_count
-    derivative = count_derivative(scores, logs.add_(mix.log()).softmax(1))
+    posterior = logs.add_(mix.log()).softmax(1)
+    derivative, repeats = count_derivative(scores, posterior), _repeats(posterior, calibration)
     inverse = torch.linalg.inv((total * mix).diag() - derivative[:, 1:])  # of the information about log(mix)
     squared_scale = (mix * total / rows).square()
     from_sample = (inverse.diagonal() - 1 / total).clamp(min=0) * squared_scale
+    influence = (posterior.sub_(mix) @ inverse).square_().add_(1e-300)
+    from_sample *= 1 + repeats @ influence / influence.sum(0)
     from_fit = calibration.spread(inverse @ derivative).diagonal() * squared_scale
     distance = (estimate - calibration.counts.to(mix) / validation_rows).abs().sum() / 2
     from_misfit = (_MISFIT_PART * calibration.misfit.to(mix) * distance).square()
@@ -60,7 +70,7 @@ def evidence(
     """The p-value of "nothing has shifted", and the part of the apparent shift that noise does not explain.
 
     The statistic is the likelihood ratio, scaled down by the noise of the calibration and of the training mix itself,
-    which was counted on `trained_rows` rows.
+    which was counted on `trained_rows` independent rows.
     """
     rows, classes = scores.shape
     if classes == 1:
@@ -69,14 +79,15 @@ def evidence(
     ratio = 2 * float(((logs + mix.log()).logsumexp(1) - (logs + trained.log()).logsumexp(1)).sum())
     posterior = logs.add_(trained.log()).softmax(1)
     from_calibration = calibration.spread(count_derivative(scores, posterior))
+    repeats = _repeats(posterior, calibration)
     surprise = posterior.sub_(trained)
     score = surprise.sum(0)
     from_sample = surprise.T @ surprise + (1e-6 * rows * trained).diag()
-    from_all = from_sample * (1 + rows / trained_rows) + from_calibration
+    from_all = from_sample * (1 + rows / trained_rows) + (repeats * surprise.T) @ surprise + from_calibration
     alone, together = (float(score @ torch.linalg.solve(noise, score)) for noise in (from_sample, from_all))
     statistic = ratio * together / alone if alone > 0 else 0.0
     # A class with few expected rows adds up to 1.16 to the statistic's mean, rather than 1.
-    freedom = classes - 1 + (1 / (6 * rows * trained)).clamp(max=0.16).sum().cpu()
+    freedom = classes - 1 + (calibration.unit_of(rows).to(trained) / (6 * rows * trained)).clamp(max=0.16).sum().cpu()
     if statistic <= 0:
         return 1.0, 0.0
     p_value = torch.special.gammaincc(freedom / 2, freedom.new_tensor(statistic / 2))

@@ -1,16 +1,14 @@
-"""Checking a model's outputs, and matching labels to its columns."""
+"""Checking a model's outputs, and reading them as tensors."""
 
 import math
-import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from rs_lightning.errors import InputError
-from rs_lightning.numerics.class_names import UNKNOWN, UNLABELLED, find_classes, flat_values, is_missing, spelling
+from rs_lightning.numerics.class_names import find_classes, spelling
 from rs_lightning.numerics.tensors import as_tensor
 from rs_lightning.solver.likelihood import bad_row, for_float64
 
@@ -69,80 +67,3 @@ def log_probabilities(values: Tensor, logits: bool) -> Tensor:
     """Float64 logs, normalised over the columns given. A row with nothing left in them is -inf throughout."""
     logs = values.double() if logits else values.double().log()
     return logs.log_softmax(1).nan_to_num_(nan=-math.inf, neginf=-math.inf)
-
-
-def _plain_list(values: Any, name: str, *, gaps: bool = False) -> list[Any]:
-    """With `gaps`, a missing entry is None."""
-    items = [item.item() if isinstance(item, np.generic) else item for item in flat_values(values, name)]
-    for position, item in enumerate(items):
-        if gaps and is_missing(item):
-            items[position] = None
-        elif isinstance(item, bytes):
-            items[position] = item.decode(errors="backslashreplace")
-        elif not isinstance(item, str | int | float) or item != item:
-            raise InputError(f"Entry {position} of {name} is {item!r}, not text or a number. Drop or mend it.")
-    return items
-
-
-def _one_per_row(labels: Any, rows: int, *, gaps: bool) -> list[Any]:
-    labels = _plain_list(labels, "labels", gaps=gaps)
-    if len(labels) != rows:
-        raise InputError(f"There are {rows} rows of outputs but {len(labels)} labels. Pass one label per row.")
-    return labels
-
-
-def stated_classes(outputs: Any, labels: Any, classes: Any) -> list[Any] | None:
-    """As the user lists them, or else as a data frame's columns name the labels."""
-    if classes is not None:
-        return _plain_list(classes, "classes")
-    return named_classes(outputs, set(_plain_list(labels, "labels"))) if hasattr(outputs, "columns") else None
-
-
-def label_columns(labels: Any, classes: list[Any] | None, shape: torch.Size) -> tuple[list[Any], Tensor]:
-    """The columns' classes, and each label's column: UNKNOWN for a class that the model does not know."""
-    rows, columns = shape
-    labels = _one_per_row(labels, rows, gaps=False)
-    seen = set(labels)
-    names = _guess_classes(seen, columns) if classes is None else classes
-    if len(names) != columns or len(set(names)) != columns:
-        raise InputError(f"classes must name each of the {columns} columns once, but has {len(set(names))} names.")
-    column = _match(seen, names)
-    if unknown := sorted(seen - column.keys(), key=str):
-        warnings.warn(f"Ignoring the rows of {len(unknown)} labels that have no column: {unknown[:5]}.", stacklevel=3)
-    return names, torch.tensor([column.get(label, UNKNOWN) for label in labels], dtype=torch.long)
-
-
-def partial_label_columns(labels: Any, classes: list[Any], rows: int) -> tuple[Tensor, list[Any]]:
-    """Each row's column, which is UNLABELLED where its label is missing, and the labels that have no column."""
-    labels = _one_per_row(labels, rows, gaps=True)
-    seen = set(labels) - {None}
-    column = _match(seen, classes) | {None: UNLABELLED}
-    unknown = sorted(seen - column.keys(), key=str)
-    return torch.tensor([column.get(label, UNKNOWN) for label in labels], dtype=torch.long), unknown
-
-
-def _match(seen: set[Any], names: list[Any]) -> dict[Any, int]:
-    """Labels name their classes, as 1 names "1". Only if they do not all do so may they be the columns' numbers."""
-    labels = list(seen)
-    found = find_classes(labels, names, spelling).tolist()
-    column = {label: code for label, code in zip(labels, found, strict=True) if code != UNKNOWN}
-    if len(column) < len(seen) and all(isinstance(name, str) for name in names) and seen <= set(range(len(names))):
-        return {label: int(label) for label in seen}
-    if seen and not column:
-        like = sorted(seen, key=str)[:3]
-        raise InputError(f"No label is among the classes: labels are like {like}, classes like {names[:3]}.")
-    return column
-
-
-def _guess_classes(seen: set[Any], columns: int) -> list[Any]:
-    if len(seen) == columns and len({isinstance(label, str) for label in seen}) == 1:
-        return sorted(seen)  # scikit-learn's order
-    if seen <= set(range(columns)):
-        if len(seen) > 1 and 0 not in seen:
-            raise InputError(
-                f"No label is 0, so the {columns} columns may stand for the classes from 0 or from 1. Pass classes=."
-            )
-        return list(range(columns))
-    raise InputError(
-        f"Cannot match {len(seen)} distinct labels to {columns} columns. Pass classes=, such as model.classes_."
-    )

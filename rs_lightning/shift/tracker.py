@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -17,12 +18,12 @@ from rs_lightning.solver.responsibility import pull
 from rs_lightning.stored.files import check_format
 from rs_lightning.stored.migrations.shift import current_tracker
 
-_FORMAT = 1
-_HORIZONS = torch.tensor([16.0 * 2**power for power in range(11)], dtype=torch.float64)  # in rows
+_FORMAT = 2
+_HORIZONS = torch.tensor([16.0 * 2**power for power in range(11)], dtype=torch.float64)  # in independent rows
 _STEADY = 1e7  # pseudo-counts of the candidate that holds to the training mix
 _ROWS_PER_SWITCH = 5000  # how often the best candidate is expected to change
 _ITERATIONS = 20
-_CHECK_HORIZON = 500  # in rows
+_CHECK_HORIZON = 500  # in independent rows
 
 
 class PriorTracker:
@@ -48,7 +49,9 @@ class PriorTracker:
             raise InputError(f"PriorTracker needs the result of LabelShift.fit, not a {type(shift).__name__}.")
         self.shift, self.rows = shift, 0
         self.reasons: list[str] = []
-        self._recent: dict[str, np.ndarray] = {}  # the check's tallies, which fade
+        self._unit = float(shift.estimator.calibration.rows_per_unit.mean())
+        # The check's tallies, which fade. Rows with features and rows without are judged apart.
+        self._recent: list[dict[str, np.ndarray]] = []
         trained = torch.from_numpy(shift.trained)
         self._known = trained > 0
         trained = trained[self._known]
@@ -82,8 +85,7 @@ class PriorTracker:
         if len(scores):
             tallies = estimator.tallies(scores, features)
             self._absorb(estimator.calibration.log_likelihood(scores).softmax(1))
-            fading = math.exp(-len(scores) / _CHECK_HORIZON)
-            self._recent = {name: fading * self._recent.get(name, 0.0) + found for name, found in tallies.items()}
+            self._remember(tallies, len(scores))
             was_trusted = self.trusted
             self._review()
             if was_trusted and not self.trusted:
@@ -93,27 +95,43 @@ class PriorTracker:
         own = scores.add_(estimator.trained[self._known].log().to(scores)).softmax(1)
         return like_outputs(widen(own, self._known, 0.0), outputs)
 
+    def _remember(self, tallies: dict[str, np.ndarray], rows: int) -> None:
+        fading = math.exp(-rows / self._unit / _CHECK_HORIZON)
+        recent = []
+        for old in self._recent:
+            faded = {name: fading * found for name, found in old.items()}
+            if old.keys() == tallies.keys():
+                tallies = {name: faded[name] + found for name, found in tallies.items()}
+            elif faded["outputs"][0].sum() >= 1:
+                recent.append(faded)
+        self._recent = [*recent, tallies] if tallies else recent
+
     def _review(self) -> None:
-        mix = self.prior[self._known.numpy()]
-        self.reasons = self.shift.estimator.reasons(self._recent, mix, lags=True) if self._recent else []
+        mix, estimator = self.prior[self._known.numpy()], self.shift.estimator
+        found = (estimator.reasons(tallies, mix, lags=True) for tallies in self._recent)
+        self.reasons = list(dict.fromkeys(chain(*found)))
+        if self._recent and not self.reasons:
+            self.reasons = estimator.at_the_boundary(
+                {"outputs": np.sum([each["outputs"] for each in self._recent], 0)}, mix
+            )
 
     def _absorb(self, likelihood: torch.Tensor) -> None:
-        rows = len(likelihood)
+        rows = len(likelihood) / self._unit
         faded = self._counts * (-rows / self._horizons).exp()[:, None]
         before = (faded + self._base).to(likelihood)
-        mixes = before + likelihood.sum(0)
+        mixes = before + likelihood.sum(0) / self._unit
         for _ in range(_ITERATIONS):  # the responsibility map with memory, for every candidate at once
             used = mixes
             density, _, pulled = pull(likelihood, likelihood.T, used.T)
-            new = used * pulled.T
+            new = used * pulled.T / self._unit
             mixes = before + new
         # Cheeseman and Stutz's approximation of the batch's probability under each candidate's Dirichlet.
-        evidence = density.log().sum(0) - (new * used.log()).sum(1) + _log_beta(mixes) - _log_beta(before)
+        evidence = density.log().sum(0) / self._unit - (new * used.log()).sum(1) + _log_beta(mixes) - _log_beta(before)
         switched = -math.expm1(-rows / _ROWS_PER_SWITCH)
         weights = (1 - switched) * self._weights + switched / len(self._weights)
         self._weights = (weights.log() + evidence.cpu()).softmax(0)
         self._counts = faded + new.cpu()
-        self.rows += rows
+        self.rows += len(likelihood)
 
     def state_dict(self) -> dict[str, Any]:
         """The whole state, calibration included, as values that JSON can hold."""
@@ -123,7 +141,7 @@ class PriorTracker:
             "rows": self.rows,
             "counts": self._counts.tolist(),
             "weights": self._weights.tolist(),
-            "recent": {name: found.tolist() for name, found in self._recent.items()},
+            "recent": [{name: found.tolist() for name, found in tallies.items()} for tallies in self._recent],
         }
 
     @classmethod
@@ -136,7 +154,10 @@ class PriorTracker:
             if counts.shape != self._counts.shape or weights.shape != self._weights.shape:
                 raise ValueError("its sizes disagree")
             self.rows, self._counts, self._weights = int(state["rows"]), counts, weights
-            self._recent = {name: np.array(found, dtype=float) for name, found in dict(state["recent"]).items()}
+            self._recent = [
+                {name: np.array(found, dtype=float) for name, found in dict(tallies).items()}
+                for tallies in state["recent"]
+            ]
             self._review()
         except InputError:
             raise

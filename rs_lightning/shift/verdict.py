@@ -101,7 +101,7 @@ class ShiftEstimate:
         reasons = [f"- {printable(reason)}" for reason in self.reasons]
         if not self.trusted:
             return "\n".join([
-                f"Not trusted: cannot tell the mix of these {self.rows:,} rows, since more than the mix has changed.",
+                f"Not trusted: cannot tell the mix of these {self.rows:,} rows, as more than the mix may have changed.",
                 *reasons,
                 'Adapting keeps the training mix, unless you insist: --adapt always, or adapt="always".',
                 REMEDY,

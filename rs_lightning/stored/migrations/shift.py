@@ -10,14 +10,38 @@ _LEAST_ROWS = 10
 
 
 def current_shift(state: Mapping[str, Any]) -> dict[str, Any]:
+    checked = _with_check(state)
+    return _with_units(checked) if state["format"] < 3 else checked
+
+
+def _with_check(state: Mapping[str, Any]) -> dict[str, Any]:
     """Format 1 has no held-out scores and no histograms, and such a state lacks them still if it was saved again."""
     check = state["check"] if state["format"] > 1 else None
-    return {"held_out": None, **state, "format": 2, "check": _coarse_check(state) if check is None else check}
+    return {"held_out": None, **state, "check": _coarse_check(state) if check is None else check}
+
+
+def _with_units(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Up to format 2, every row was a unit of its own."""
+
+    def independent(summary: Mapping[str, Any], axes: int) -> dict[str, Any]:
+        return {**summary, "rows_per_unit": np.ones(np.shape(summary["counts"])[:axes]).tolist()}
+
+    check, held_out = state["check"], state["held_out"]
+    if check and "outputs" in check:
+        check = {name: histograms and independent(histograms, 2) for name, histograms in dict(check).items()}
+    if held_out:
+        counts = dict(enumerate(held_out["counts"]))
+        curves = [[*curve[:4], counts[curve[0]]] for curve in held_out["curves"]]
+        held_out = independent(held_out, 1) | {"curves": curves}
+    return independent(state, 1) | {"format": 3, "check": check, "held_out": held_out}
 
 
 def current_tracker(state: Mapping[str, Any]) -> dict[str, Any]:
-    """The first trackers kept no tallies of the latest rows. The `LabelShift` within is migrated on its own."""
-    return {"recent": {}, **state}
+    """Format 1 has one set of tallies of the latest rows, or none. The `LabelShift` within is migrated on its own."""
+    if state["format"] > 1:
+        return dict(state)
+    recent = state.get("recent", {})
+    return {**state, "format": 2, "recent": [recent] if recent else []}
 
 
 def _coarse_check(state: Mapping[str, Any]) -> dict[str, Any] | None:

@@ -14,8 +14,9 @@ from torch.utils.data import DataLoader
 
 from rs_lightning import Classifier, EmpiricalHead, GroupedHead, Head
 from rs_lightning.data.group_batches import GroupBatches
-from rs_lightning.data.groups import GroupIds, units_of
+from rs_lightning.data.groups import GroupIds
 from rs_lightning.data.source import Split
+from rs_lightning.data.units import joined
 from rs_lightning.heads.trust import Rows, held_out_losses, paired_gain, refitted
 
 COUNTS = [70.0, 25.0, 5.0]
@@ -179,7 +180,7 @@ def test_ids_hold_across_files_and_units_join_groups():
     ids = GroupIds()
     assert ids(["b", "", "7", None]).tolist() == [0, -1, 1, -1]
     assert ids([7.0, "b ", "c", np.nan]).tolist() == [1, 0, 2, -1]
-    units = units_of(np.array([0, 0, 1, 2, -1, -1]), np.array([0, 1, 1, 2, 3, 4]))
+    units = joined(np.array([0, 0, 1, 2, -1, -1]), np.array([0, 1, 1, 2, 3, 4]))
     assert np.unique(units, return_inverse=True)[1].tolist() == [0, 0, 0, 1, 2, 3]
 
 

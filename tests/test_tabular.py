@@ -155,4 +155,6 @@ def test_the_default_finds_a_narrow_band_and_validates_on_every_other_row(tmp_pa
 def test_where_folds_cannot_serve_validation_is_a_split(tmp_path, override):
     val, test = run(tmp_path, "epochs=1", override)
     assert len(val) == 60
-    assert sum(json.loads((tmp_path / "run/result.json").read_text())["train_counts"]) == 600 - 60 - len(test)
+    assert sum(json.loads((tmp_path / "run/result.json").read_text())["train_counts"]) == 600 - len(test) - (
+        0 if "time" in override else 60
+    )

@@ -5,6 +5,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from rs_lightning.data.source import TEST, TRAIN, VAL, Source
 
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 5000, 256
 _UNLIKELY = 0.01  # rows that chance would make equal to a given one
+_TIMES_CHANCE = 4  # a margin, since columns are not independent
 _FEW_KINDS, _MANY_REPEATS = 30, 3  # a table that repeats so few rows so often has no more to tell apart
 _COMMON_SHARE, _TIMES_USUAL = 0.02, 10  # of a row that is simply common, such as a blank record
 
@@ -36,35 +38,39 @@ def row_keys(inputs: Encoded, encoder: Encoder) -> np.ndarray:
 def contents_of(source: Source) -> Contents:
     """Rows are compared as a network sees them, so a row number or another spelling does not hide a copy."""
     parts = [np.flatnonzero((source.parts == part) & (source.labels >= 0)) for part in (TRAIN, VAL, TEST)]
-    keys, by_chance = np.arange(len(source.labels)), np.zeros(len(source.labels), dtype=bool)
+    keys, expected = np.arange(len(source.labels)), np.zeros(len(source.labels))
     if not len(parts[TRAIN]):
-        return Contents(keys, by_chance)
+        return Contents(keys, expected > 0)
     with warnings.catch_warnings(action="ignore"):  # the training split's own encoder will give them
         encoder = source.fit_encoder(source.take(parts[TRAIN]))
         encoded = [(rows, encoder.encode(source.take(rows))) for rows in parts if len(rows)]
     for rows, inputs in encoded:
         keys[rows] = row_keys(inputs, encoder)
     distinct = np.unique(keys[parts[TRAIN]], return_index=True)[1]
-    if len(distinct) < min(_FEW_KINDS, len(parts[TRAIN]) / _MANY_REPEATS):
-        return Contents(keys, ~by_chance)
+    if len(distinct) < min(max(_FEW_KINDS, 2 * len(source.classes)), len(parts[TRAIN]) / _MANY_REPEATS):
+        return Contents(keys, np.ones(len(keys), dtype=bool))
     for rows, inputs in encoded:
         if isinstance(inputs, Tensor):
-            by_chance[rows] = _likely(inputs, encoded[0][1], distinct)
-    return Contents(keys, by_chance | _common(keys, source.labels))
+            expected[rows] = _expected(inputs, encoded[0][1], distinct)
+    labels, unlikely = source.labels + 1, expected <= _UNLIKELY
+    # Among many rows, some unlikely ones are equal too.
+    repeats = np.bincount(labels, unlikely & pd.Series(keys).duplicated().to_numpy())
+    explained = (repeats > 0) & (repeats <= _TIMES_CHANCE * np.bincount(labels, expected * unlikely))
+    return Contents(keys, ~unlikely | explained[labels] | _common(keys, labels))
 
 
-def _likely(rows: Tensor, training: Encoded, distinct: np.ndarray) -> np.ndarray:
-    """Which of `rows` would be expected among the `distinct` training rows, if each column were drawn on its own."""
+def _expected(rows: Tensor, training: Encoded, distinct: np.ndarray) -> np.ndarray:
+    """How many of the `distinct` training rows would equal each of `rows`, if each column were drawn on its own."""
     if rows[0].numel() == 1:
-        return np.ones(len(rows), dtype=bool)
+        return np.ones(len(rows))
     step = -(-rows[0].numel() // _SAMPLE_COLUMNS)
     sample = training[torch.from_numpy(distinct[:: -(-len(distinct) // _SAMPLE_ROWS)])]
     expected = np.full(len(rows), float(len(distinct)))
     for values, column in zip(*(x.reshape(len(x), -1)[:, ::step].numpy().T for x in (rows, sample)), strict=True):
-        ordered, left = np.sort(column), np.flatnonzero(expected > _UNLIKELY)
+        ordered, left = np.sort(column), np.flatnonzero(expected > _UNLIKELY / len(rows))
         others = ordered.searchsorted(values[left], "right") - ordered.searchsorted(values[left]) - 1
         expected[left] *= others.clip(0) / len(ordered)
-    return expected > _UNLIKELY
+    return expected
 
 
 def _common(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -28,7 +28,8 @@ def scores(model: SavedModel, logits: Tensor, labels: np.ndarray, predicted: Ten
     if not (labels >= 0).any():
         raise InputError(f"No row is labelled with a class of this model. They are like {model.classes[:5]}.")
     targets = torch.from_numpy(np.where(labels >= 0, labels, -100))
-    return final_scores(logits, targets, model.train_counts, predicted=predicted)
+    rows_per_unit = model.shift.rows_per_unit if model.shift else None
+    return final_scores(logits, targets, model.train_counts, predicted=predicted, rows_per_unit=rows_per_unit)
 
 
 def warn_of_strangers(stream: Stream) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rs_lightning.data.source import Split
-from rs_lightning.heads import Head, SoftmaxHead
+from rs_lightning.heads import SoftmaxHead
 from rs_lightning.heads.calibrated import CalibratedHead, Correction
 from rs_lightning.numerics.tensors import exact_kernels
 from rs_lightning.prediction.last_features import recorded_features
@@ -16,6 +16,7 @@ from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.run.scoring import HeldOut, Outputs, score
 from rs_lightning.run.stand_ins import carrying
 from rs_lightning.run.values import Fitted
+from rs_lightning.shift.chance import WorseThanChanceError
 from rs_lightning.shift.correction import fit_correction
 from rs_lightning.shift.held_out import HeldOutScores
 from rs_lightning.shift.label_shift import LabelShift
@@ -47,8 +48,11 @@ def calibrated(fitted: Fitted, validated: Fitted, calibrate: bool) -> tuple[Save
         found = fit_correction(even, labels[taken], counts, units, follows_mix=model.uses_groups)
         model.correction = Correction(found.slope, found.offset.tolist(), mix)
         val = score(outputs, head := CalibratedHead(head, model.correction), counts)
-    model.shift = _label_shift(model, head, logits, labels, mix, _features(fitted, rows), units)
-    return model, val
+    shift = _label_shift(model.classes, head.for_prior(logits, mix).cpu(), labels, mix, _features(fitted, rows), units)
+    # Cuts are on the probabilities that `trained` gives, and a head may have learned another mix than the counts.
+    scores = HeldOutScores.fit(head.under_prior(logits, "trained"), labels, units=units)
+    shift.held_out = replace(scores, stand_in=carry is not None)
+    return replace(model, shift=shift), val
 
 
 def _telling_rows(split: Split | None, count: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -69,14 +73,13 @@ def _telling_rows(split: Split | None, count: int) -> tuple[np.ndarray, np.ndarr
 
 
 def _label_shift(
-    model: SavedModel, head: Head, logits: Tensor, labels: Tensor, mix: Any, features: Any, units: np.ndarray | None
+    classes: list[str], logits: Tensor, labels: Tensor, mix: Any, features: Any, units: np.ndarray | None
 ) -> LabelShift:
-    names = [model.classes[label] for label in labels.tolist()]
-    options = {"classes": model.classes, "prior": mix, "logits": True, "features": features}
-    shift = LabelShift.fit(head.for_prior(logits, mix).cpu(), names, **options)
-    # Cuts are on the probabilities that `trained` gives, and a head may have learned another mix than the counts.
-    shift.held_out = HeldOutScores.fit(head.under_prior(logits, "trained"), labels)
-    return shift
+    names = [classes[label] for label in labels.tolist()]
+    try:
+        return LabelShift.fit(logits, names, classes=classes, prior=mix, logits=True, features=features, units=units)
+    except WorseThanChanceError as error:  # the columns are in order, and the scores will show how poor the model is
+        return error.shift
 
 
 def _features(fitted: Fitted, rows: np.ndarray) -> Any:

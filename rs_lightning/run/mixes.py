@@ -27,11 +27,11 @@ def score_mixes(model: SavedModel, test: HeldOut, ratios: Sequence[float], seed:
             "test_mixes needs a class index for each test example, and all their logits in memory. Leave it out, or "
             "use a smaller test set. Repeating the command goes on from the checkpoints."
         )
-    mixes = {}
+    mixes, alike = {}, model.shift.rows_per_unit if model.shift else None
     for ratio in ratios:
         rows = _drawn(labels.numpy(), np.array(counts), ratio, seed)
         adapted = _under_priors(model, logits[rows], labels[rows])
-        scores = {prior: final_scores(own, labels[rows], counts) for prior, own in adapted.items()}
+        scores = {prior: final_scores(own, labels[rows], counts, rows_per_unit=alike) for prior, own in adapted.items()}
         mixes[f"{ratio:.15g}"] = {
             prior: {name: value for name, value in own.items() if not name.startswith("confusion")}
             for prior, own in scores.items()

@@ -106,7 +106,7 @@ def fit_calibration(scores: Tensor, labels: Tensor, trained: Tensor, units: Unit
     # The fit's noise comes from the rows that the model gets wrong, so their classes' units count most.
     errors = own.expm1().square() + 1e-12
     unit = 1 + float((fitted - 1)[labels.cpu()] @ errors / errors.sum()) if len(labels) else 1.0
-    precision, trend = _prior(trained)
+    precision, trend = parameter_prior(trained)
     problem = Objective(scores, labels, counts.log(), unit * precision, math.sqrt(unit) * trend)
     parameters, loss, posterior = problem.solve()
     slope, bias = float(parameters[0]), parameters[1:]
@@ -144,7 +144,7 @@ def _caution(log_likelihood: Tensor, counts: Tensor, trained: Tensor, unit: floa
     return (claimed / counts).clamp(min=1).log() + overshoot
 
 
-def _prior(trained: Tensor) -> tuple[Tensor, Tensor]:
+def parameter_prior(trained: Tensor) -> tuple[Tensor, Tensor]:
     """The prior's precision is diag(precision) − trend trendᵀ, by Sherman and Morrison's formula."""
     frequency = trained.log() - trained.log().mean()
     trend = frequency / _BIAS_SD**2 / (_TREND_SD**-2 + frequency @ frequency / _BIAS_SD**2).sqrt()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rs_lightning.numerics.intervals import effective_rows
 from rs_lightning.numerics.mix import Adjustment, as_shares
-from rs_lightning.shift.calibration import Objective, _prior, rows_to_fit
+from rs_lightning.shift.calibration import Objective, parameter_prior, rows_to_fit
 
 
 def fit_correction(
@@ -27,7 +27,8 @@ def fit_correction(
     labels = (known.cumsum(0) - 1)[labels[rows]]
     chosen = rows_to_fit(labels, int(known.sum()))
     rows, labels = rows[chosen], labels[chosen]
-    scores, (precision, trend) = logits[rows][:, known].double().log_softmax(1).clamp(min=-1e4), _prior(trained[known])
+    scores = logits[rows][:, known].double().log_softmax(1).clamp(min=-1e4)
+    precision, trend = parameter_prior(trained[known])
     if units is not None:  # rows that repeat each other must not outweigh the prior
         which, right = np.unique(units[rows], return_inverse=True)[1], (scores.argmax(1) == labels).numpy()
         repeats = len(rows) / effective_rows(np.bincount(which, right), np.bincount(which))

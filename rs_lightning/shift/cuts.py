@@ -10,6 +10,7 @@ from rs_lightning.shift.held_out import HeldOutScores
 
 FEW_EXAMPLES = 20
 _DRAWS = 4000
+_STAND_IN_VARIANCE = 1.5  # Two networks rank a class a little differently. Without this, 95% intervals cover 92%.
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +81,7 @@ class Prospects:
         self.sizes, self.shares = np.append(curve.examples, worth[1:]), shares[sizes > 0]
         self._recall_unit, self._units = sizes[0] / curve.examples, sizes[sizes > 0] / worth
         self.cuts, self.passing = curve.cuts, curve.passing[:, sizes > 0] / (sizes[sizes > 0] / self.sizes)
-        self.examples = round(curve.examples)
+        self.examples, self._variance = round(curve.examples), _STAND_IN_VARIANCE if held_out.stand_in else 1.0
         # Each cut lies just below a row of the class, which flatters it. One more false alarm makes up for that.
         self._unseen = np.append(0, np.ones(len(self.sizes) - 1) / max(len(self.sizes) - 1, 1))
 
@@ -118,7 +119,8 @@ class Prospects:
     def draws(self, passing: np.ndarray) -> np.ndarray:
         """Rates that the held-out rows leave plausible. For the class itself, this is an order statistic's law."""
         above = np.maximum(passing + self._unseen, 1e-3)
-        return np.random.default_rng(0).beta(above, self.sizes + 1 - above + 1e-3, (_DRAWS, len(above)))
+        below = self.sizes + 1 - above + 1e-3
+        return np.random.default_rng(0).beta(above / self._variance, below / self._variance, (_DRAWS, len(above)))
 
     def expectations(self, passing: np.ndarray, members: float | None, passed: int | None) -> dict[str, Any]:
         """Fields of a `Cut`, for new rows with about this many `members` of the class, of which `passed` pass."""

@@ -46,6 +46,7 @@ class HeldOutScores:
     counts: np.ndarray
     curves: dict[int, Curve]
     rows_per_unit: np.ndarray  # how many rows of each class are worth an independent one
+    stand_in: bool = False  # whether another network than the one that predicts gave the scores
 
     @classmethod
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
@@ -74,9 +75,8 @@ class HeldOutScores:
         blocks = map(read, np.array_split(values, min(len(values), 1 + values.size // _BLOCK)))
         likeliest, total, rest = (np.concatenate(parts) for parts in zip(*map(_normalisers, blocks), strict=True))
         size = int(np.clip(_ALL_CUTS // np.count_nonzero(counts), _LEAST_CUTS, _MOST_CUTS))
-        rows_per_unit = Units(units, codes, classes).rows_per_unit(read(values[np.arange(len(codes)), codes]) - total)[
-            0
-        ]
+        of_label = read(values[np.arange(len(codes)), codes]) - total
+        rows_per_unit = Units(units, codes, classes).rows_per_unit(of_label)[0]
         curves = {}
         width = max(1, _BLOCK // len(codes))  # several columns at once, since one column's cells lie far apart
         for first in range(0, classes, width):
@@ -93,7 +93,8 @@ class HeldOutScores:
         curves = [
             [k, c.cuts.tolist(), c.rivals.tolist(), c.passing.T.tolist(), c.examples] for k, c in self.curves.items()
         ]
-        return {"counts": self.counts.tolist(), "curves": curves, "rows_per_unit": self.rows_per_unit.tolist()}
+        sizes = {"counts": self.counts.tolist(), "rows_per_unit": self.rows_per_unit.tolist()}
+        return sizes | {"curves": curves, "stand_in": self.stand_in}
 
     @classmethod
     def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
@@ -102,7 +103,8 @@ class HeldOutScores:
             column: Curve(np.array(cuts, float), np.array(rivals, int), np.array(passing, int).T, float(examples))
             for column, cuts, rivals, passing, examples in state["curves"]
         }
-        self = cls(np.array(state["counts"], int), curves, checked_rows_per_unit(state["rows_per_unit"], (classes,)))
+        rows_per_unit = checked_rows_per_unit(state["rows_per_unit"], (classes,))
+        self = cls(np.array(state["counts"], int), curves, rows_per_unit, bool(state["stand_in"]))
         if self.counts.shape != (classes,) or not all(self._fits(column) for column in curves):
             raise ValueError("the held-out scores do not fit the classes")
         return self

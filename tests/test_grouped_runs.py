@@ -46,7 +46,7 @@ def trained(folder, table, *overrides):
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("grouped")
     for kind in ("mix", "level"):
-        trained(folder / kind, days(kind), "head=grouped", f"plots={kind == 'mix'}")
+        trained(folder / kind, days(kind), "head=grouped", f"plots={kind == 'mix'}", f"calibrate={kind == 'level'}")
     return folder
 
 
@@ -60,7 +60,9 @@ def test_what_helps_is_kept_and_predicts_as_it_was_scored(runs, kind, kept):
     outcome, (rows, saved) = result(runs / kind / "run"), held_out(runs / kind)
     groups, accuracy = outcome["groups"], outcome["test"]["trained"]["accuracy"]
     assert groups["kept"] in kept
-    assert groups["candidates"][groups["kept"]]["test_accuracy"] == pytest.approx(accuracy, abs=0.02)  # calibrated
+    assert groups["candidates"][groups["kept"]]["test_accuracy"] == pytest.approx(
+        accuracy, abs=0.02 * (kind == "level")
+    )
     assert accuracy > groups["candidates"]["plain"]["test_accuracy"] + 0.05
     assert rows.day.value_counts().eq(30).all()
     assert groups["held_out"] + rows.day.nunique() == 60

@@ -85,6 +85,17 @@ def test_a_few_discrete_columns_repeat_by_chance(tmp_path, stream, columns, valu
     assert arrays(tmp_path, x, x.sum(1) % 3 == 0 if by_rule else stream.random(2000) < 0.1).splits.train.units is None
 
 
+def test_rounded_amounts_repeat_by_chance(tmp_path, stream):
+    x = np.column_stack([stream.normal(50, 9, 3000).round(2), stream.random(3000) < 0.05])
+    assert arrays(tmp_path, x, x[:, 0] > 60).splits.train.units is None
+
+
+def test_the_training_rows_may_be_given_as_the_test(tmp_path, stream):
+    examples = table(tmp_path, {"age": stream.normal(size=600)}, f"data.test_path={tmp_path}/data.csv")
+    assert examples.counts["train"] == examples.counts["test"]
+    assert examples.notes == ["You hold out the training rows, so scores show the fit alone."]
+
+
 def test_rows_that_describe_a_district_and_not_a_case_are_no_copies(tmp_path, stream):
     x = stream.normal(size=(800, 20))[stream.integers(800, size=2000)]
     assert arrays(tmp_path, x, stream.random(2000) < 0.2).splits.train.units is None
@@ -99,11 +110,11 @@ def test_one_very_common_row_is_no_unit(tmp_path, stream):
 def test_copies_join_a_few_named_units_but_do_not_chain_them_all(tmp_path, stream):
     amount, age = stream.normal(size=(2, 600))
     amount[1], age[1] = amount[0], age[0]
-    columns = {"amount": amount, "age": age, "y": age > 0, "site": np.arange(600) % 30}
+    columns = {"amount": amount, "age": age, "both": amount * age, "y": age > 0, "site": np.arange(600) % 30}
     data = table(tmp_path, columns, "data.split_by=site").splits
     assert len({*data.train.units, *data.test.units}) == 29
     amount[:60], age[:60] = amount[0], age[0]
-    data = table(tmp_path, columns | {"y": age > 0}, "data.split_by=site").splits
+    data = table(tmp_path, columns | {"both": amount * age, "y": age > 0}, "data.split_by=site").splits
     assert len({*data.train.units, *data.test.units}) == 30
 
 

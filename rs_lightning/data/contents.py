@@ -24,6 +24,11 @@ class Contents:
     keys: np.ndarray
     by_chance: np.ndarray  # whether an equal row need not be a copy
 
+    def repeats_training(self, source: Source, part: int) -> bool:
+        """Whether the user holds out the very training rows. Nobody does that unawares."""
+        trained = (source.parts == TRAIN) & (source.labels >= 0)
+        return bool(np.isin(self.keys[trained], self.keys[source.parts == part]).all() and not self.by_chance.all())
+
 
 def row_keys(inputs: Encoded, encoder: Encoder) -> np.ndarray:
     """Runs store these, so they must be the same in every process and release."""
@@ -47,7 +52,7 @@ def contents_of(source: Source) -> Contents:
     for rows, inputs in encoded:
         keys[rows] = row_keys(inputs, encoder)
     distinct = np.unique(keys[parts[TRAIN]], return_index=True)[1]
-    if len(distinct) < min(max(_FEW_KINDS, 2 * len(source.classes)), len(parts[TRAIN]) / _MANY_REPEATS):
+    if len(distinct) < min(_FEW_KINDS, len(parts[TRAIN]) / _MANY_REPEATS):
         return Contents(keys, np.ones(len(keys), dtype=bool))
     for rows, inputs in encoded:
         if isinstance(inputs, Tensor):
@@ -69,7 +74,7 @@ def _expected(rows: Tensor, training: Encoded, distinct: np.ndarray) -> np.ndarr
     for values, column in zip(*(x.reshape(len(x), -1)[:, ::step].numpy().T for x in (rows, sample)), strict=True):
         ordered, left = np.sort(column), np.flatnonzero(expected > _UNLIKELY / len(rows))
         others = ordered.searchsorted(values[left], "right") - ordered.searchsorted(values[left]) - 1
-        expected[left] *= others.clip(0) / len(ordered)
+        expected[left] *= others.clip(0) / len(ordered) + 1 / len(distinct)  # no value is known to be rarer
     return expected
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from rs_lightning.data.boundaries import apart_from_supplied
 from rs_lightning.data.contents import Contents
 from rs_lightning.data.groups import NO_GROUP, on_their_own
-from rs_lightning.data.source import TRAIN, VAL, Source
+from rs_lightning.data.source import LEFT_OUT, TEST, TRAIN, VAL, Source
 
 # How much less often than any two rows those of a unit differ in their labels. A risky shop's rows differ more.
 _IDENTIFIER_AGREES, _COPIES_AGREE = 0.8, 0.5
@@ -65,15 +65,14 @@ def with_identifiers(source: Source) -> Source:
 
 def with_copies(source: Source, contents: Contents) -> Source:
     """Equal rows whose labels differ as often as any do describe a district, say, and not a case."""
-    labelled = (source.labels >= 0) & (source.parts >= TRAIN)
+    if own := [part for part in (VAL, TEST) if contents.repeats_training(source, part)]:
+        source = replace(source, notes=[*source.notes, "You hold out the training rows, so scores show the fit alone."])
+    labelled = (source.labels >= 0) & ~np.isin(source.parts, [LEFT_OUT, *own])
     keys = np.where(contents.by_chance | ~labelled, NO_GROUP, np.unique(contents.keys, return_inverse=True)[1])
     differing, expected = _differing(keys[labelled], source.labels[labelled])
     if not expected or differing > (1 - _COPIES_AGREE) * expected:
         return source
     codes = np.unique(on_their_own(keys) * len(source.classes) + source.labels.clip(0), return_inverse=True)[1]
-    trained, supplied = (codes[labelled & rows] for rows in (source.parts == TRAIN, source.parts > TRAIN))
-    if np.isin(trained, supplied).all():  # nothing can be kept apart, and nobody does this unawares
-        return replace(source, notes=[*source.notes, "You hold out the training rows, so scores show the fit alone."])
     if not (copies := len(codes) - codes.max() - 1) or not (found := _with_units(source, codes, "content")):
         return source
     return replace(

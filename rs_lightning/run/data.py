@@ -14,7 +14,7 @@ from rs_lightning.data.contents import Contents, contents_of, row_keys
 from rs_lightning.data.datasets import DatasetRows
 from rs_lightning.data.holding_out import before_the_test, prepared
 from rs_lightning.data.learned import Learned
-from rs_lightning.data.source import LEFT_OUT, TRAIN, Data, Source
+from rs_lightning.data.source import LEFT_OUT, TEST, TRAIN, Data, Source
 from rs_lightning.data.splits import draw, split_of
 from rs_lightning.data.units import with_copies, with_identifiers
 from rs_lightning.errors import InputError
@@ -69,7 +69,9 @@ def _from_source(config: Config, start: Start, source: Source) -> Examples:
     source = with_identifiers(source) if finds_units else source
     contents = contents_of(source) if finds_units or learned else None
     source = with_copies(source, contents) if finds_units and contents else source
-    held_by = learned.held_by(contents, source.units) if learned and contents else None
+    held_by = None
+    if learned and contents and not contents.repeats_training(source, TEST):
+        held_by = learned.held_by(contents, source.units)
     parts, data, notes = split(source, config, start.members(len(source.classes)), held_by)
 
     more = {}

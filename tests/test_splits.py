@@ -171,8 +171,8 @@ LAST = ROWS >= 50
     [
         ({"units": ROWS // 30}, {}, "need 3 different values of data.split_by or data.group, and have 2"),
         ({"units": ROWS // 15}, {"folds": 5, "fold": 0}, "need 5 different values of data.split_by"),
-        ({"times": ROWS // 30}, {}, "need 3 different values of data.split_time.*val_fraction=0"),
-        ({"times": ROWS // 20}, {"folds": 2, "fold": 1}, "need 4 different values of data.split_time"),
+        ({"times": ROWS // 30}, {}, "need 3 different times.*split_time.*val_fraction=0"),
+        ({"times": ROWS // 20}, {"folds": 2, "fold": 1}, "need 4 different times"),
         ({"times": -ROWS, "parts": LAST * TEST}, {}, "50 of 50 training rows .* too little"),
         ({"times": ROWS, "parts": LAST * VAL}, {}, "Supply a test set"),
         ({"parts": LAST * TEST}, {"folds": 2, "fold": 0}, "brings its own held-out rows"),

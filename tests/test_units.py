@@ -6,6 +6,7 @@ import pytest
 from commanding import configured
 from PIL import Image
 
+from rs_lightning import TableClassifier
 from rs_lightning.errors import InputError
 from rs_lightning.run.data import load_data
 from rs_lightning.run.start import open_start
@@ -132,6 +133,13 @@ def test_an_identifier_that_fixes_the_label_is_a_unit_and_no_input(tmp_path, nam
     assert together(examples, PATIENT)
     assert examples.encoder.names == ["amount"]
     assert examples.notes[0].startswith(f"{name!r} looks like an identifier")
+
+
+def test_the_estimator_says_that_it_leaves_an_identifier_out(stream):
+    x = pd.DataFrame({"amount": stream.normal(size=600), "patient_id": PATIENT})
+    with pytest.warns(UserWarning, match="'patient_id' looks like an identifier .* no input"):
+        model = TableClassifier(epochs=1).fit(x, ILL)
+    assert model.cut(recall={"ill": 0.5}).examples == 38
 
 
 def test_other_columns_are_no_identifiers(tmp_path, stream):

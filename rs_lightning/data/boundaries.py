@@ -96,8 +96,8 @@ def _periods(times: np.ndarray, shares: list[float], first: int = 1) -> np.ndarr
     _, ranks, counts = np.unique(times, return_inverse=True, return_counts=True)
     if len(counts) < (needed := len(shares) + first - 1):
         raise InputError(
-            f"These splits need {needed} different values of data.split_time, and have {len(counts)}. Use a finer "
-            "time, or ask for fewer: data.val_fraction=0, or fewer data.folds."
+            f"These splits need {needed} different times, and have {len(counts)}. Use a finer time, or in rs-train ask "
+            "for fewer with data.split_time: data.val_fraction=0, or fewer data.folds."
         )
     reached, starts = counts.cumsum() / len(times), [first - 1]
     for index, share in enumerate(np.cumsum(shares)[:-1], 1):

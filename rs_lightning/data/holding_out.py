@@ -48,14 +48,11 @@ def hold_out(source: Source, plan: SplitPlan, seed: int, learned: np.ndarray | N
 
 
 def before_the_test(source: Source, parts: np.ndarray) -> np.ndarray:
-    """`parts` of a split by time, with every row for training that is earlier than the test and not of its units."""
+    """Under a split by time, which rows are earlier than the test and not of its units."""
     assert source.times is not None
     tested = parts == TEST
-    begins = source.times[tested].min() if tested.any() else np.inf
-    earlier = (source.labels >= 0) & (source.parts != LEFT_OUT) & (source.times < begins)
-    if source.units is not None:
-        earlier &= ~np.isin(source.units, source.units[tested])
-    return np.where(earlier | (parts == VAL), TRAIN, parts)
+    earlier = (source.parts != LEFT_OUT) & (source.times < (source.times[tested].min() if tested.any() else np.inf))
+    return earlier if source.units is None else earlier & ~np.isin(source.units, source.units[tested])
 
 
 def _check(source: Source, plan: SplitPlan) -> None:

@@ -1,6 +1,7 @@
 """Drawing the training, validation and test splits with the wanted class mixes, and encoding them."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -37,16 +38,22 @@ def draw(source: Source, parts: np.ndarray, plan: SplitPlan, imbalance: float | 
     ]
     streams = np.random.default_rng(seed).spawn(3)
     chosen = [_drawn(pools[part], counts[part], streams[part]) for part in (TRAIN, VAL, TEST)]
-    if source.groups is not None and plan.batches == "shuffled":  # so that a batch can be a run of whole groups
-        chosen = [rows[np.argsort(source.groups[rows], kind="stable")] for rows in chosen]
     if counts[VAL].any() and counts[TEST].any() and not (source.units is None and source.times is None):
         _warn_of_unvalidated(source.classes, counts)
+    return encoded(source, chosen, plan)
+
+
+def encoded(source: Source, chosen: Sequence[np.ndarray], plan: SplitPlan) -> Data:
+    """`chosen` holds each split's rows. The encoder is fitted on the training rows of the first file."""
+    chosen = [np.sort(rows) for rows in chosen]
+    if source.groups is not None and plan.batches == "shuffled":  # so that a batch can be a run of whole groups
+        chosen = [rows[np.argsort(source.groups[rows], kind="stable")] for rows in chosen]
     encoder = source.fit_encoder(source.take(source.by_file(chosen[TRAIN])[0]))
-    train, val, test = (split_of(source, encoder, rows) for rows in chosen)
+    train, val, test = (_split(source, encoder, rows) for rows in chosen)
     return Data(source.classes, train, val, test, encoder)
 
 
-def split_of(source: Source, encoder: Encoder, rows: np.ndarray) -> Split:
+def _split(source: Source, encoder: Encoder, rows: np.ndarray) -> Split:
     pieces = [encoder.encode(source.take(own)) for own in source.by_file(rows)] or [torch.empty(0)]
     inputs = pieces[0]
     if len(pieces) > 1:  # of tables, whose files may differ in their columns' types
@@ -103,6 +110,6 @@ def _held_out_counts(mix: np.ndarray | None, available: np.ndarray, size: int | 
 
 
 def _drawn(pool: list[np.ndarray], counts: np.ndarray, stream: np.random.Generator) -> np.ndarray:
-    """Indices in file order. A class repeats examples only when a given size asks for more than it has."""
+    """A class repeats examples only when a given size asks for more than it has."""
     drawn = [np.resize(stream.permutation(members), count) for members, count in zip(pool, counts, strict=True)]
-    return np.sort(np.concatenate(drawn))
+    return np.concatenate(drawn)

@@ -1,5 +1,6 @@
 """The `table` and `text` sources: a label column, and other columns or a column of text."""
 
+import warnings
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict, replace
 from functools import partial
@@ -74,7 +75,17 @@ def frame_source(
     rows.layout.ignored = sorted(_found(rows, ignore))
     unused = _found(rows, time) - _found(rows, dates) | _found(rows, ignore)
     fitter = _fitter(rows, kinds, unused, compress_tails, max_categories, day_first)
-    source = Source(classes, codes, np.full(len(codes), TRAIN), Files([rows]), fitter(()), fit_without=fitter)
+
+    def without(identifiers: Collection[str]) -> Callable[[Rows], TableEncoder]:
+        for name in set(identifiers) - unused:  # a run prints this, and the estimator prints nothing
+            warnings.warn(
+                f"{name!r} looks like an identifier and nearly fixes the label, so it is no input, and its rows are "
+                "held out together. Confirm that with ignore, or keep the column with categorical.",
+                stacklevel=2,
+            )
+        return fitter(identifiers)
+
+    source = Source(classes, codes, np.full(len(codes), TRAIN), Files([rows]), fitter(()), fit_without=without)
     times = None if time is None else read_times([rows], time, day_first)
     return replace(source, times=times, identifiers=find_identifiers([rows], {*kinds, *_found(rows, time)}))
 

@@ -54,11 +54,10 @@ def with_identifiers(source: Source) -> Source:
             continue
         if source.times is not None:
             source = replace(source, alike=joined(codes, source.alike))
-        elif found := _with_units(source, codes, repr(name)):
-            note = (
-                f"{name!r} looks like an identifier and nearly fixes the label, so it is no input, and its rows are "
-                "held out together. If new rows will repeat its values, list it in data.categorical."
-            )
+        elif found := _with_units(source, codes, f"{name!r}, an identifier that nearly fixes the label,"):
+            note = f"{name!r} looks like an identifier and nearly fixes the label, so its rows are held out together."
+            if source.fit_without:
+                note += " It is no input. If new rows will repeat its values, list it in data.categorical."
             source, names = replace(found, notes=[*source.notes, note]), [*names, name]
     return replace(source, fit_encoder=source.fit_without(names)) if names and source.fit_without else source
 

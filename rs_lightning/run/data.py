@@ -14,8 +14,8 @@ from rs_lightning.data.contents import Contents, contents_of, row_keys
 from rs_lightning.data.datasets import DatasetRows
 from rs_lightning.data.holding_out import before_the_test, prepared
 from rs_lightning.data.learned import Learned
-from rs_lightning.data.source import LEFT_OUT, TEST, TRAIN, Data, Source
-from rs_lightning.data.splits import draw, split_of
+from rs_lightning.data.source import LEFT_OUT, TEST, Data, Source
+from rs_lightning.data.splits import encoded
 from rs_lightning.data.units import with_copies, with_identifiers
 from rs_lightning.errors import InputError
 from rs_lightning.run.own_data import survey
@@ -74,11 +74,12 @@ def _from_source(config: Config, start: Start, source: Source) -> Examples:
         held_by = learned.held_by(contents, source.units)
     parts, data, notes = split(source, config, start.members(len(source.classes)), held_by)
 
-    more = {}
+    # Rows that no split could take, such as a customer's in a second period, are learned with the held-out ones.
+    more, spare = {}, (parts == LEFT_OUT) & (source.labels >= 0)
     if source.times is not None and data.val and not start.began_earlier:
-        more["tested"] = _enlarged(source, before_the_test(source, parts), config, data)
+        more["tested"] = _enlarged(source, data, config, np.flatnonzero(spare & before_the_test(source, parts)))
     if config.refit:
-        more["saved"] = _enlarged(source, np.where(source.labels >= 0, TRAIN, LEFT_OUT), config, data)
+        more["saved"] = _enlarged(source, data, config, np.concatenate([np.flatnonzero(spare), data.test.rows]))
     last = [data, *more.values()][-1]
     return replace(
         _examples(source, data),
@@ -88,10 +89,10 @@ def _from_source(config: Config, start: Start, source: Source) -> Examples:
     )
 
 
-def _enlarged(source: Source, parts: np.ndarray, config: Config, first: Data) -> Data:
-    """Splits for a network that also learns the `first` one's validation rows. They stay, in the new encoding."""
-    data = draw(source, parts, config.data, config.imbalance, config.data_seed)
-    return replace(data, val=split_of(source, data.encoder, first.val.rows))
+def _enlarged(source: Source, first: Data, config: Config, further: np.ndarray) -> Data:
+    """For a network that also learns the validation rows and `further` ones. The held-out splits stay, encoded anew."""
+    added = np.setdiff1d(np.concatenate([first.val.rows, further]), first.train.rows)
+    return encoded(source, [np.concatenate([first.train.rows, added]), first.val.rows, first.test.rows], config.data)
 
 
 def _examples(source: Source, data: Data) -> Examples:

@@ -34,17 +34,14 @@ def carrying(validated: Fitted, target: Fitted) -> Callable[[Tensor, slice], Ten
     train, held_by = validated.splits.train, validated.splits.val.held_by
     if held_by is None and target.classifier is validated.classifier:
         return None
-    shared = np.intersect1d(train.rows, target.splits.train.rows)
     most = max(_MOST_VALUES // len(target.model.classes), _LEAST_ROWS)
-    shared = np.random.default_rng(0).permutation(shared)[:most]
+    shared = np.random.default_rng(0).permutation(np.unique(train.rows))[:most]
     wanted = _sorted_odds(target, replace(target.splits.train, held_by=None), shared)
     members = torch.zeros(len(validated.splits.val), dtype=torch.long) if held_by is None else held_by
-    given = {
-        member: _sorted_odds(
-            validated, replace(train, held_by=None if held_by is None else 0 * held_by + member), shared
-        )
-        for member in members.unique().tolist()
-    }
+    given = {}
+    for member in members.unique().tolist():
+        alone = train if held_by is None else replace(train, held_by=torch.full_like(held_by, member))
+        given[member] = _sorted_odds(validated, alone, shared)
 
     def carry(logits: Tensor, rows: slice) -> Tensor:
         odds = _log_odds(validated, logits)

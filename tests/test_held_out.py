@@ -149,6 +149,24 @@ def test_a_split_by_time_learns_every_row_before_the_test_and_refit_all(by_time)
         assert result(folder / "plain")[key] == result(folder / "refit")[key]
 
 
+def test_a_class_that_begins_in_the_validation_period_is_learned_but_has_no_cut(tmp_path):
+    frame = months()
+    frame["y"] = frame.y.where(frame.shop != "late", "new")
+    train(
+        tmp_path / "run",
+        saved(frame, tmp_path / "data.csv"),
+        "data.split_time=day",
+        "head=posthoc",
+        "monitor=null",
+        "epochs=12",
+        base=TABLE,
+    )
+    predictor, late = Predictor.load(tmp_path / "run"), frame[frame.shop == "late"]
+    assert (predictor.predict(late, prior="uniform") == "new").mean() > 0.9
+    with pytest.raises(ValueError, match="no held-out rows of 'new'"):
+        predictor.cut(recall={"new": 0.5})
+
+
 @pytest.mark.parametrize("lost", [["result.json"], ["model", "refits"], ["learned.npz", "checkpoints"]])
 def test_a_run_of_several_networks_is_mended(by_time, tmp_path, lost):
     folder, settings = by_time
@@ -223,9 +241,10 @@ def test_a_model_that_learned_every_row_or_keeps_no_record_is_refused(by_time, t
         train(tmp_path / "run", *settings, "backbone=retrained", f"backbone.run={alone}", base=TABLE)
 
 
-def test_the_rows_of_the_last_releases_run_are_found_again(tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT / "tests/fixtures/format_2")
-    label = result(earlier := ROOT / "tests/fixtures/format_2/run")["config"]["data"]["label"]
+@pytest.mark.parametrize("release", ["format_2", "format_3"])
+def test_the_rows_of_a_stored_run_are_found_again(tmp_path, monkeypatch, release):
+    monkeypatch.chdir(ROOT / "tests/fixtures" / release)
+    label = result(earlier := ROOT / "tests/fixtures" / release / "run")["config"]["data"]["label"]
     settings = ["data.path=claims.csv", f"data.label={label}", "backbone=retrained", "backbone.run=run", "data_seed=9"]
     train(tmp_path / "run", *settings, "epochs=1", base=TABLE)
     assert rows(tmp_path / "run", "val") | rows(tmp_path / "run", "test") <= rows(earlier, "test")

@@ -74,15 +74,14 @@ def with_copies(source: Source, contents: Contents) -> Source:
     codes = np.unique(on_their_own(keys) * len(source.classes) + source.labels.clip(0), return_inverse=True)[1]
     if not (copies := len(codes) - codes.max() - 1) or not (found := _with_units(source, codes, "content")):
         return source
-    return replace(
-        found, notes=[*source.notes, f"{copies:,} row(s) are copies, and are held out with their originals."]
-    )
+    note = f"{copies:,} row(s) are copies, and are held out with their originals."
+    return replace(found, notes=[*source.notes, note])
 
 
 def _with_units(source: Source, codes: np.ndarray, shared: str) -> Source | None:
     """None if that would chain the user's own units together, as a stock phrase in every document would."""
     codes = on_their_own(codes)
-    units = joined(np.unique(codes * 4 + source.parts, return_inverse=True)[1], source.units)
+    units = joined(np.unique(codes * 4 + source.parts, return_inverse=True)[1], source.units)  # within each part
     if source.units is not None:
         largest = (np.bincount(each).max() for each in (source.units, codes))
         if np.bincount(units).max() > 2 * max(*largest, _LARGE_UNIT * len(units)):

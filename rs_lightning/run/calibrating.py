@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rs_lightning.data.source import Split
 from rs_lightning.heads import SoftmaxHead
 from rs_lightning.heads.calibrated import CalibratedHead, Correction
 from rs_lightning.numerics.tensors import exact_kernels
@@ -40,7 +39,7 @@ def calibrated(fitted: Fitted, validated: Fitted, calibrate: bool) -> tuple[Save
     val = score(outputs, head, counts)
     if not adjustable:
         return model, val
-    rows, units = _telling_rows(split, len(val.labels))
+    rows, units = _telling_rows(validated, len(val.labels))
     logits, labels, mix = val.logits[rows].to(head.prior.device), val.labels[rows], fitted.data.weighted or counts
     if (calibrate and len(labels)) or fitted.data.weighted:
         taken = slice(None if calibrate else 0)
@@ -55,16 +54,16 @@ def calibrated(fitted: Fitted, validated: Fitted, calibrate: bool) -> tuple[Save
     return replace(model, shift=shift), val
 
 
-def _telling_rows(split: Split | None, count: int) -> tuple[np.ndarray, np.ndarray | None]:
+def _telling_rows(validated: Fitted, count: int) -> tuple[np.ndarray, np.ndarray | None]:
     """Of the first `count` validation rows, those to learn from, each about as often as it weighs, and their units."""
     rows = np.arange(count)
-    if not split:
+    if not (validated.splits and (split := validated.splits.val)):
         return rows, None
-    units = split.units
-    if split.held_by is not None:  # a member that holds out a whole class says nothing of how the others find it
-        labels = split.labels.numpy()
-        folds = np.bincount(np.unique(np.column_stack([labels, split.held_by]), axis=0)[:, 0])
-        rows = rows[folds[labels[rows]] > 1]
+    # A network that never saw a class says nothing of how the one that predicts will find it.
+    labels, units, seen = split.labels.numpy(), split.units, np.array(validated.data.counts["train"]) > 0
+    if split.held_by is not None:
+        seen = np.bincount(np.unique(np.column_stack([labels, split.held_by]), axis=0)[:, 0], minlength=len(seen)) > 1
+    rows = rows[seen[labels[rows]]]
     if split.weights is not None and not np.allclose(weights := split.weights.double().numpy()[rows], 1):
         size = round(min(weights.sum() / weights.min(), _MOST_REPEATS * len(rows)))
         rows = rows[np.searchsorted(weights.cumsum(), (np.arange(size) + 0.5) / size * weights.sum())]

@@ -22,8 +22,9 @@ def print_data(data: Examples, *, brief: bool) -> None:
     if not brief:
         columns = {split: [f"{count:,}" for count in values] for split, values in counts.items()}
         Console().print(class_table(classes, train, columns))
+    tested = data.more.get("tested", data).counts
     for split, consequence in (("train", "predicted"), ("test", "evaluated")):
-        if names := [repr(name) for name, count in zip(classes, counts.get(split, ()), strict=False) if not count]:
+        if names := [repr(name) for name, count in zip(classes, tested.get(split, ()), strict=False) if not count]:
             listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
             warnings.warn(f"With no {split} examples, these classes cannot be {consequence}: {listed}.", stacklevel=2)
     if summary := data.encoder.summary():

@@ -47,8 +47,8 @@ def carrying(validated: Fitted, target: Fitted) -> Callable[[Tensor, slice], Ten
         odds = _log_odds(validated, logits)
         for member, quantiles in given.items():
             own = (members[rows] == member).numpy()
-            for column, (start, end) in enumerate(zip(quantiles, wanted, strict=True)):
-                odds[own, column] += np.interp(odds[own, column], start, end - start)
+            for k in np.flatnonzero(validated.data.counts["train"]):  # a class that it never saw has no ranks
+                odds[own, k] += np.interp(odds[own, k], quantiles[k], wanted[k] - quantiles[k])
         return logsigmoid(torch.from_numpy(odds)).log_softmax(1).float()
 
     return carry

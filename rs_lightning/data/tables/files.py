@@ -29,7 +29,7 @@ _CHUNK_ROWS = 50_000
 class Table:
     """A table file. The names of the `wanted` columns help to find its header, delimiter and sheet.
 
-    Columns to `ignore` are never looked at. What the settings and the file leave open is read as `trained` says.
+    Columns to `ignore` are read only if asked for. What the settings and the file leave open is read as `trained` says.
     """
 
     def __init__(

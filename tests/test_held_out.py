@@ -1,5 +1,6 @@
 """Held-out scores stand for the model that predicts: calibrated, on its scale, and of rows that it has not learned."""
 
+import itertools
 import json
 import shutil
 
@@ -49,6 +50,14 @@ def test_the_correction_is_a_logistic_regression_on_the_logits_at_any_held_out_m
     oracle = LogisticRegression(C=1e6).fit(margins[:, None], labels)
     assert found.slope == pytest.approx(oracle.coef_.item(), rel=0.01)
     assert found.offset.diff().item() == pytest.approx(oracle.intercept_.item() - logit(labels.mean()), abs=0.01)
+
+
+def test_a_correction_without_skill_is_flat_but_keeps_the_ranking():
+    margins = torch.linspace(-3, 3, 2000)
+    found = fit_correction(logits := torch.stack([0 * margins, margins], 1), (margins < 0).long(), [1, 1], None)
+    chances = found(logits).softmax(1)[:, 1]
+    assert (chances.diff() > 0).all()
+    assert (chances - 0.5).abs().max() < 0.03
 
 
 def test_own_files_are_calibrated_and_built_in_data_and_experiments_are_not():
@@ -226,6 +235,14 @@ def test_rows_that_an_earlier_model_learned_only_train(first, tmp_path, way):
     assert rows(tmp_path / "third", "val") | rows(tmp_path / "third", "test") <= held_out
 
 
+def test_rows_that_could_be_equal_by_chance_are_known_in_another_order(tmp_path):
+    frame = pd.DataFrame(itertools.product("abcde", repeat=4)).add_prefix("c").assign(y=noise(625).y)
+    train(tmp_path / "first", saved(frame, tmp_path / "first.csv"), "epochs=1", base=TABLE)
+    path = saved(frame[::-1], tmp_path / "second.csv")
+    train(tmp_path / "second", path, "epochs=1", f"continue_from={tmp_path}/first", base=TABLE)
+    assert {624 - row for row in rows(tmp_path / "second", "test")} <= rows(tmp_path / "first", "test")
+
+
 def test_the_same_rows_keep_their_splits_and_folds(first, tmp_path):
     train(tmp_path / "run", f"data.path={first}/data.csv", "epochs=1", f"continue_from={first}/run", base=TABLE)
     assert result(tmp_path / "run")["val_rows"] == result(first / "run")["val_rows"]
@@ -245,9 +262,12 @@ def test_a_model_that_learned_every_row_or_keeps_no_record_is_refused(by_time, t
 def test_the_rows_of_a_stored_run_are_found_again(tmp_path, monkeypatch, release):
     monkeypatch.chdir(ROOT / "tests/fixtures" / release)
     label = result(earlier := ROOT / "tests/fixtures" / release / "run")["config"]["data"]["label"]
-    settings = ["data.path=claims.csv", f"data.label={label}", "backbone=retrained", "backbone.run=run", "data_seed=9"]
+    path = saved(pd.read_csv("claims.csv")[::-1], tmp_path / "reversed.csv")
+    settings = [path, f"data.label={label}", "backbone=retrained", "backbone.run=run", "data_seed=9"]
     train(tmp_path / "run", *settings, "epochs=1", base=TABLE)
-    assert rows(tmp_path / "run", "val") | rows(tmp_path / "run", "test") <= rows(earlier, "test")
+    last, held_out = len(pd.read_csv("claims.csv")) - 1, rows(tmp_path / "run", "val") | rows(tmp_path / "run", "test")
+    assert held_out
+    assert {last - row for row in held_out} <= rows(earlier, "test")
 
 
 def test_weights_between_classes_set_the_mix_and_cost_no_rare_row():

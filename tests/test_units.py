@@ -60,6 +60,17 @@ def test_oversampled_rows_stay_in_one_split_and_fold(tmp_path, stream, shape, ba
     assert examples.notes[0].startswith("285 row(s) are copies")
 
 
+def test_oversampled_rows_of_a_few_discrete_columns_are_copies(tmp_path, stream):
+    rows = np.concatenate([np.arange(1000), np.arange(950, 1000).repeat(15)])
+    examples = arrays(tmp_path, stream.integers(6, size=(1000, 6))[rows], (rows >= 950) * 1)
+    assert together(examples, rows)
+
+
+def test_a_patient_is_a_unit_though_some_labels_are_wrong(tmp_path, stream):
+    ill = (PATIENT % 10 == 0) ^ (stream.random(600) < 0.03)
+    assert together(table(tmp_path, {"patient_id": PATIENT, "y": ill}), PATIENT)
+
+
 def test_copies_are_found_under_different_row_numbers(tmp_path, stream):
     amount, age = stream.normal(size=(2, 300)).repeat(2, axis=1)
     with pytest.warns(UserWarning, match="'row' looks like an identifier") as said:

@@ -233,8 +233,10 @@ class Config(Settings):
         return self.optimizer.plain().get("lr", self.lr)
 
     @property
-    def starts_from_a_run(self) -> bool:
-        return bool(self.continue_from) or "run" in self.backbone.plain()
+    def earlier_run(self) -> str | None:
+        """The directory of the run that this one builds on."""
+        retrains = str(self.backbone.plain().get("_target_")).endswith(".Retrained")
+        return self.continue_from or (str(self.backbone.plain().get("run")) if retrains else None)
 
     @model_validator(mode="after")
     def _groups_keep_their_mix(self) -> Self:

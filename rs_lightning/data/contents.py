@@ -15,6 +15,7 @@ from rs_lightning.data.source import TEST, TRAIN, VAL, Source
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 5000, 256
 _UNLIKELY = 0.01  # rows that chance would make equal to a given one
 _TIMES_CHANCE = 4  # a margin, since columns are not independent
+_MOSTLY, _FEWEST_COPIED = 0.75, 10  # of a class's different rows
 _FEW_KINDS, _MANY_REPEATS = 30, 3  # a table that repeats so few rows so often has no more to tell apart
 _COMMON_SHARE, _TIMES_USUAL = 0.02, 10  # of a row that is simply common, such as a blank record
 
@@ -61,7 +62,8 @@ def contents_of(source: Source) -> Contents:
     # Among many rows, some unlikely ones are equal too.
     repeats = np.bincount(labels, unlikely & pd.Series(keys).duplicated().to_numpy())
     explained = (repeats > 0) & (repeats <= _TIMES_CHANCE * np.bincount(labels, expected * unlikely))
-    return Contents(keys, ~unlikely | explained[labels] | _common(keys, labels))
+    by_chance = (~unlikely | explained[labels]) & ~_oversampled(keys, labels, expected)
+    return Contents(keys, by_chance | _common(keys, labels))
 
 
 def _expected(rows: Tensor, training: Encoded, distinct: np.ndarray) -> np.ndarray:
@@ -76,6 +78,14 @@ def _expected(rows: Tensor, training: Encoded, distinct: np.ndarray) -> np.ndarr
         others = ordered.searchsorted(values[left], "right") - ordered.searchsorted(values[left]) - 1
         expected[left] *= others.clip(0) / len(ordered) + 1 / len(distinct)  # no value is known to be rarer
     return expected
+
+
+def _oversampled(keys: np.ndarray, labels: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The rows of each class whose rows mostly recur far more often than chance has it, though one repeat might be."""
+    kinds = pd.DataFrame({"key": keys, "label": labels, "expected": expected}).groupby(["label", "key"]).expected
+    beyond = (kinds.size() - 1 > _TIMES_CHANCE * kinds.first() * len(keys) / kinds.ngroups).groupby("label")
+    found = (beyond.mean() >= _MOSTLY) & (beyond.size() >= _FEWEST_COPIED)
+    return np.isin(labels, found.index[found])
 
 
 def _common(keys: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from rs_lightning.errors import InputError
 from rs_lightning.stored.files import check_format, replacing
 
 _FORMAT = 1
+_MOST_BY_HEART = 4
 NEW, BY_ALL = -2, -1  # in place of the one member of an ensemble that has not learned a row
 
 
@@ -32,11 +33,15 @@ class Learned:
     def held_by(self, contents: Contents, units: np.ndarray | None) -> np.ndarray:
         """For each row of a source: NEW, BY_ALL or a member. Whoever learned a row has learned its unit."""
         new = pd.DataFrame({"key": contents.keys, "index": np.arange(len(contents.keys))})
-        # An equal row is the same row, unless chance explains it. Then it must also stand in the same place.
-        pairs = pd.concat([
-            new[~contents.by_chance].merge(self.rows[["key", "held_by"]].drop_duplicates()),
-            new[contents.by_chance].merge(self.rows),
-        ])  # fmt: skip
+        known = self.rows[["key", "held_by"]].drop_duplicates()
+        # An equal row is the same row, unless chance explains it. Then those in the same place come first, and others
+        # make up the number that was learned. If that is large, no one of them was learned by heart.
+        in_place = new[contents.by_chance].merge(self.rows)
+        others = new[contents.by_chance & ~new["index"].isin(in_place["index"])]
+        counts = self.rows.key.value_counts()
+        lacking = counts[counts <= _MOST_BY_HEART].sub(in_place.key.value_counts(), fill_value=0)
+        moved = others[others.groupby("key").cumcount() < others.key.map(lacking)]
+        pairs = pd.concat([new[~contents.by_chance].merge(known), in_place, moved.merge(known)])
         units = new["index"].to_numpy() if units is None else units
         members = pairs.held_by.groupby(units[pairs["index"]]).agg(["min", "max"])
         return members["min"].where(members["min"] == members["max"], BY_ALL).reindex(units, fill_value=NEW).to_numpy()

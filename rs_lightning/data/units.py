@@ -11,9 +11,10 @@ from rs_lightning.data.boundaries import apart_from_supplied
 from rs_lightning.data.contents import Contents
 from rs_lightning.data.groups import NO_GROUP, on_their_own
 from rs_lightning.data.source import LEFT_OUT, TEST, TRAIN, VAL, Source
+from rs_lightning.data.tables.identifiers import names_a_person
 
 # How much less often than any two rows those of a unit differ in their labels. A risky shop's rows differ more.
-_IDENTIFIER_AGREES, _COPIES_AGREE = 0.8, 0.5
+_IDENTIFIER_AGREES, _PERSON_AGREES, _COPIES_AGREE = 0.8, 0.55, 0.5
 _FEWEST_VALUES = 20  # of an identifier. Fewer are more like regions than people.
 _FEWEST_EXPECTED = 5  # differing labels, to tell that an identifier has fewer
 _LARGE_UNIT = 0.05  # of the rows
@@ -50,11 +51,12 @@ def with_identifiers(source: Source) -> Source:
     for name, codes in source.identifiers.items():
         differing, expected = _differing(codes[trainable], source.labels[trainable])
         many = len(np.unique(codes[trainable])) >= _FEWEST_VALUES and expected >= _FEWEST_EXPECTED
-        if not many or differing > (1 - _IDENTIFIER_AGREES) * expected:
+        if not many or differing > (1 - (_PERSON_AGREES if names_a_person(name) else _IDENTIFIER_AGREES)) * expected:
             continue
+        unless = " unless it is in data.categorical" if source.fit_without else ""
         if source.times is not None:
             source = replace(source, alike=joined(codes, source.alike))
-        elif found := _with_units(source, codes, f"{name!r}, an identifier that nearly fixes the label,"):
+        elif found := _with_units(source, codes, f"{name!r} (an identifier{unless})"):
             note = f"{name!r} looks like an identifier and nearly fixes the label, so its rows are held out together."
             if source.fit_without:
                 note += " It is no input. If new rows will repeat its values, list it in data.categorical."

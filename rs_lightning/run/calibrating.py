@@ -31,7 +31,7 @@ def calibrated(fitted: Fitted, validated: Fitted, calibrate: bool) -> tuple[Save
     counts, head = fitted.data.counts["train"], fitted.model.typed_head
     model, split = replace(fitted.model, train_counts=counts), validated.splits.val if validated.splits else None
     adjustable = "uniform" in scored_priors(head)
-    carry = carrying(validated, fitted) if adjustable else None
+    carry = carrying(validated, fitted) if adjustable and not validated.data.began_earlier else None
     limit = validated.trainer.limit_val_batches or None
     outputs = Outputs(validated.classifier, validated.module, "validate", limit, split.units if split else None, carry)
     if carry:  # those logits are under the training mix already

@@ -23,7 +23,7 @@ from rs_lightning.run.ranks.cluster import rank_count
 from rs_lightning.run.splitting import split
 from rs_lightning.run.trainer import make_trainer
 from rs_lightning.run.values import Examples, Start
-from rs_lightning.stored.migrations.tables import fit_as_begun
+from rs_lightning.stored.migrations.tables import fit_as_begun, read_as_begun
 
 
 def load_data(config: Config, start: Start, source: Source | None = None) -> Examples:
@@ -32,7 +32,8 @@ def load_data(config: Config, start: Start, source: Source | None = None) -> Exa
         return _from_source(config, start, source)
     torch.manual_seed(config.data_seed)
     per_rank = max(1, config.batch_size // rank_count(config.trainer))
-    built = build(completed(config.data.target(), seed=config.data_seed, batch_size=per_rank))
+    arguments = completed(config.data.target(), seed=config.data_seed, batch_size=per_rank)
+    built = build(read_as_begun(arguments) if start.began_earlier else arguments)
     if isinstance(built, LightningDataModule):
         return _from_module(config, start, built)
     if not isinstance(built, Source):
@@ -59,7 +60,8 @@ def _from_source(config: Config, start: Start, source: Source) -> Examples:
     if config.ignore_index != IGNORED:
         raise InputError("ignore_index is for the labels of your own LightningDataModule. Leave it out.")
     if start.began_earlier:
-        source = replace(source, fit_encoder=partial(fit_as_begun, source.fit_encoder))
+        groups = source.groups if config.data.batches == "group" else None
+        source = replace(source, fit_encoder=partial(fit_as_begun, source.fit_encoder), groups=groups)
     if start.fit_encoder and not isinstance(source.raw, DatasetRows):  # those have the user's own transforms
         source = replace(source, fit_encoder=start.fit_encoder, fit_without=None)
     learned = start.earlier_rows.learned(source) if start.earlier_rows else None
@@ -86,6 +88,7 @@ def _from_source(config: Config, start: Start, source: Source) -> Examples:
         more={name: _examples(source, each) for name, each in more.items()},
         learned=Learned.of(last.train, _keys(last, contents), learned),
         notes=[*source.notes, *notes],
+        began_earlier=start.began_earlier,
     )
 
 

@@ -72,7 +72,7 @@ def networks(config: Config, data: Examples, folder: Folder | None, trackers: Se
         yield network("through", config, data)
     encoder = data.splits.encoder
     # Weights from an earlier run have no place for further inputs.
-    if isinstance(encoder, TableEncoder) and encoder.numbers and not config.starts_from_a_run:
+    if isinstance(encoder, TableEncoder) and encoder.numbers and not config.earlier_run:
         yield network("means", plain, _with_means(data))
 
 

@@ -33,6 +33,8 @@ def split(
         return parts, data, []
     parts = hold_out(source, plan, seed, learned=held_by != NEW)
     note = f"The earlier model has learned {(held_by != NEW).sum():,} of these rows, so only the others are held out."
+    if data.val and not (parts == VAL).any():
+        note += " None is left to validate on, so there are no cuts and no calibration. Give new rows as data.val_path."
     return parts, draw(source, parts, plan, config.imbalance, seed), [note]
 
 

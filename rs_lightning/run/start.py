@@ -40,8 +40,7 @@ def open_start(config: Config, folder: Folder | None = None) -> Start:
     earlier = EarlierRun(config, Path(config.continue_from)) if config.continue_from else None
     fit_encoder = earlier.fit_encoder if earlier else fit_encoder
     began_earlier = bool(folder and folder.began_earlier)
-    run = config.continue_from or (config.backbone.plain()["run"] if kind is Retrained else None)
-    rows = EarlierRows(config, str(run)) if run and not began_earlier else None
+    rows = EarlierRows(config, config.earlier_run) if config.earlier_run and not began_earlier else None
     return Start(members, fit_encoder, pretrained, earlier, rows, began_earlier)
 
 

@@ -53,6 +53,7 @@ class Examples:
     more: dict[str, "Examples"] = field(default_factory=dict)  # those of the "tested" and the "saved" network
     learned: Learned | None = None  # by the saved network, and by those that it builds on
     notes: Sequence[str] = ()  # on how the rows were split
+    began_earlier: bool = False  # as in `Folder`
 
     @property
     def input_shape(self) -> list[int] | None:

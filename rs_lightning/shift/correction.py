@@ -10,6 +10,8 @@ from rs_lightning.numerics.intervals import effective_rows
 from rs_lightning.numerics.mix import Adjustment, as_shares
 from rs_lightning.shift.calibration import Objective, parameter_prior, rows_to_fit
 
+_LEAST_SPREAD = 0.02  # of the corrected logits
+
 
 def fit_correction(
     logits: Tensor, labels: Tensor, counts: Sequence[int], units: np.ndarray | None, *, follows_mix: bool = False
@@ -35,4 +37,6 @@ def fit_correction(
         precision, trend = precision * repeats, trend * repeats**0.5
     offset = torch.bincount(labels, minlength=scores.shape[1]).double().log()
     found = Objective(scores, labels, trained[known].log() if follows_mix else offset, precision, trend).solve()[0]
-    return Adjustment(float(found[0]), bias.masked_scatter(known, found[1:]))
+    # Without any skill the slope is nil, and rounding would tie all rows.
+    slope = max(float(found[0]), min(_LEAST_SPREAD / max(float(scores.std(0, correction=0).max()), 1e-9), 1.0))
+    return Adjustment(slope, bias.masked_scatter(known, found[1:]))

@@ -13,10 +13,9 @@ from rs_lightning.errors import InputError
 
 _SAMPLE = 20
 _FEWEST_CODES = 100  # where the name gives no hint
-_UNIT = "account|card|client|cust|customer|device|household|member|participant|patient|person|speaker|subject|user"
-_NAMES_A_UNIT = re.compile(
-    rf"(.*_)?(id|uid|uuid|guid|mrn|({_UNIT})_?(id|no|nr|nbr|num|number|code|key|name))|{_UNIT}|id_.*"
-)
+_UNIT = "account|card|client|cust|customer|device|household|member|participant|patient|person|speaker|subj(ect)?|user"
+_NAMES_A_PERSON = re.compile(rf"(.*_)?(mrn|pid|({_UNIT})_?(id|no|nr|nbr|num|number|code|key|name))|(id_)?({_UNIT})")
+_NAMES_AN_ID = re.compile(r"(.*_)?(id|uid|uuid|guid)|id_.*")
 _CODE = re.compile(r"[a-z]+[-_ ]?\d{3,}[\w-]*|(?=.*[a-f])[\da-f-]{16,}|\S+@\S+", re.IGNORECASE)
 
 
@@ -24,11 +23,20 @@ def find_identifiers(tables: Sequence[Rows], spent: Collection[str]) -> dict[str
     """Each one's code for every row of the files, or -1. The `spent` columns have another use."""
     found, first = {}, tables[0][:_SAMPLE]
     for name in (name for name in first.names if name not in spent):
-        words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()
-        named, cells = _NAMES_A_UNIT.fullmatch(words), [cell[:100] for cell in first.texts(name) if cell]
+        named = names_a_person(name) or _NAMES_AN_ID.fullmatch(_words(name))
+        cells = [cell[:100] for cell in first.texts(name) if cell]
         if named or (cells and all(map(_CODE.fullmatch, cells))):
             with suppress(InputError):  # a column of lists
                 codes = shared_codes(tables, name, MISSING)
                 if named or codes.max() >= _FEWEST_CODES:
                     found[name] = codes
     return found
+
+
+def names_a_person(name: str) -> bool:
+    """Or a person's account or device."""
+    return bool(_NAMES_A_PERSON.fullmatch(_words(name)))
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()

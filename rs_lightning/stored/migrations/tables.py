@@ -10,6 +10,12 @@ _ALWAYS_KEPT, _FEWEST_ROWS = 100, 3
 _TAKEN_FOR_DATES = ("duration", "time32", "time64")  # Arrow's types
 
 
+def read_as_begun(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A reader's. `data.group` only drew batches, so its column was an input, and held-out files needed none."""
+    ours = str(arguments.get("_target_")).startswith("rs_lightning.data.")
+    return arguments | {"batches": "group"} if ours and "batches" in arguments else arguments
+
+
 def fit_as_begun(fit: Callable[..., Any], rows: Any) -> Any:
     """A table's `fit` is a partial of `TableEncoder.fit`. Any other is as it was."""
     settings = getattr(fit, "keywords", {})

@@ -40,7 +40,11 @@ from rs_lightning.commands.train import main
 
 FEWEST_ROWS = 10
 RECALLS, UNLIKELY, VISITS = (0.3, 0.5, 0.8), 0.02, 20
-RATIOS = {"Rare rows under 2%, found over expected": ("found", "expected"), "Coverage": ("covered", "intervals")}
+RATIOS = {
+    "Rare rows under 2%, found over expected": ("found", "expected"),
+    "Coverage": ("covered", "intervals"),
+    "Width": ("widths", "intervals"),
+}
 
 
 def split(path, seed, rows):
@@ -73,7 +77,8 @@ def covered_recalls(train, test, folder):
     for label, wanted in product(train.label.value_counts().index[1:], RECALLS):
         goal = {"recall": {str(label): wanted}}
         low, high = predictor.cut(test, **goal).recall_interval
-        covered.append(low <= (predictor.predict(test, **goal)[test.label == label] == str(label)).mean() <= high)
+        found = (predictor.predict(test, **goal)[test.label == label] == str(label)).mean()
+        covered.append((low <= found <= high, high - low))
     return covered
 
 
@@ -87,7 +92,7 @@ def covered_scores(train, test, seed, folder):
         truth = predictor.score(test, test.label, prior)
         for name in ("recall", "precision"):
             pairs = zip(scores[f"{name}_interval"], truth[name], strict=True)
-            covered += [low <= value <= high for (low, high), value in pairs if None not in (low, value)]
+            covered += [(low <= value <= high, high - low) for (low, high), value in pairs if None not in (low, value)]
     return covered
 
 
@@ -112,8 +117,7 @@ METHODS = {"default": ours, "boosting": boosting, "catboost": catboost}
 
 def scored(method, train, test, seed, folder):
     if method == "customers":
-        covered = covered_scores(train, test, seed, folder)
-        return {"covered": sum(covered), "intervals": len(covered)}
+        return tallied(covered_scores(train, test, seed, folder))
     start = time.process_time()
     chances = METHODS[method](train, test, seed, folder)
     seconds = time.process_time() - start
@@ -130,8 +134,12 @@ def scored(method, train, test, seed, folder):
         "found": unlikely[np.arange(len(labels)), labels].sum(),
         "expected": chances[unlikely].sum(),
     }
-    covered = covered_recalls(train, test, folder) if method == "default" else []
-    return scores | {"covered": sum(covered), "intervals": len(covered)}
+    return scores | tallied(covered_recalls(train, test, folder) if method == "default" else [])
+
+
+def tallied(intervals):
+    covered, widths = np.reshape(intervals, (-1, 2)).sum(0)
+    return {"covered": covered, "widths": widths, "intervals": len(intervals)}
 
 
 def measure(method, path, seed, rows, folder):

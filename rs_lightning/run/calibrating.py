@@ -13,7 +13,7 @@ from rs_lightning.numerics.tensors import exact_kernels
 from rs_lightning.prediction.last_features import recorded_features
 from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.run.scoring import HeldOut, Outputs, score
-from rs_lightning.run.stand_ins import carrying
+from rs_lightning.run.stand_ins import stand_ins
 from rs_lightning.run.values import Fitted
 from rs_lightning.shift.chance import WorseThanChanceError
 from rs_lightning.shift.correction import fit_correction
@@ -31,7 +31,7 @@ def calibrated(fitted: Fitted, validated: Fitted, calibrate: bool) -> tuple[Save
     counts, head = fitted.data.counts["train"], fitted.model.typed_head
     model, split = replace(fitted.model, train_counts=counts), validated.splits.val if validated.splits else None
     adjustable = "uniform" in scored_priors(head)
-    carry = carrying(validated, fitted) if adjustable and not validated.data.began_earlier else None
+    carry = stand_ins(validated, fitted) if adjustable and not validated.data.began_earlier else None
     limit = validated.trainer.limit_val_batches or None
     outputs = Outputs(validated.classifier, validated.module, "validate", limit, split.units if split else None, carry)
     if carry:  # those logits are under the training mix already
@@ -50,7 +50,8 @@ def calibrated(fitted: Fitted, validated: Fitted, calibrate: bool) -> tuple[Save
     shift = _label_shift(model.classes, head.for_prior(logits, mix).cpu(), labels, mix, _features(fitted, rows), units)
     # Cuts are on the probabilities that `trained` gives, and a head may have learned another mix than the counts.
     scores = HeldOutScores.fit(head.under_prior(logits, "trained"), labels, units=units)
-    shift.held_out = replace(scores, stand_in=carry is not None)
+    slope = model.correction.slope if model.correction else 1.0
+    shift.held_out = replace(scores, gaps=slope * carry.gaps if carry else None)
     return replace(model, shift=shift), val
 
 

@@ -10,7 +10,8 @@ from rs_lightning.shift.held_out import HeldOutScores
 
 FEW_EXAMPLES = 20
 _DRAWS = 4000
-_STAND_IN_VARIANCE = 1.5  # Two networks rank a class a little differently. Without this, 95% intervals cover 92%.
+# Where another network's scores stand in, rows rank a little otherwise, and the cut may lie off by part of their gap.
+_STAND_IN_VARIANCE, _STAND_IN_SHIFT = 1.5, 0.6
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +82,7 @@ class Prospects:
         self.sizes, self.shares = np.append(curve.examples, worth[1:]), shares[sizes > 0]
         self._recall_unit, self._units = sizes[0] / curve.examples, sizes[sizes > 0] / worth
         self.cuts, self.passing = curve.cuts, curve.passing[:, sizes > 0] / (sizes[sizes > 0] / self.sizes)
-        self.examples, self._variance = round(curve.examples), _STAND_IN_VARIANCE if held_out.stand_in else 1.0
+        self.examples, self._gap = round(curve.examples), None if held_out.gaps is None else held_out.gaps[column]
         # Each cut lies just below a row of the class, which flatters it. One more false alarm makes up for that.
         self._unseen = np.append(0, np.ones(len(self.sizes) - 1) / max(len(self.sizes) - 1, 1))
 
@@ -118,9 +119,18 @@ class Prospects:
 
     def draws(self, passing: np.ndarray) -> np.ndarray:
         """Rates that the held-out rows leave plausible. For the class itself, this is an order statistic's law."""
+        stream, variance = np.random.default_rng(0), 1.0
+        if self._gap is not None:
+            variance = _STAND_IN_VARIANCE
+            passing = self._moved(passing, _STAND_IN_SHIFT * self._gap * stream.normal(size=_DRAWS))
         above = np.maximum(passing + self._unseen, 1e-3)
-        below = self.sizes + 1 - above + 1e-3
-        return np.random.default_rng(0).beta(above / self._variance, below / self._variance, (_DRAWS, len(above)))
+        return stream.beta(above / variance, (self.sizes + 1 - above + 1e-3) / variance, (_DRAWS, len(self.sizes)))
+
+    def _moved(self, passing: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """A point for each step of the cut. Where scores crowd together, a small one passes many rows."""
+        places = np.interp(passing.sum(), self.passing.sum(1), -self.cuts) + np.append(0, steps)
+        points = np.column_stack([np.interp(places, -self.cuts, counts) for counts in self.passing.T])
+        return (passing + points[1:] - points[0]).clip(0, self.sizes)
 
     def expectations(self, passing: np.ndarray, members: float | None, passed: int | None) -> dict[str, Any]:
         """Fields of a `Cut`, for new rows with about this many `members` of the class, of which `passed` pass."""

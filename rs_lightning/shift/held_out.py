@@ -46,7 +46,8 @@ class HeldOutScores:
     counts: np.ndarray
     curves: dict[int, Curve]
     rows_per_unit: np.ndarray  # how many rows of each class are worth an independent one
-    stand_in: bool = False  # whether another network than the one that predicts gave the scores
+    # If another network than the one that predicts gave the scores: how far the two typically differ on each class.
+    gaps: np.ndarray | None = None
 
     @classmethod
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
@@ -94,7 +95,7 @@ class HeldOutScores:
             [k, c.cuts.tolist(), c.rivals.tolist(), c.passing.T.tolist(), c.examples] for k, c in self.curves.items()
         ]
         sizes = {"counts": self.counts.tolist(), "rows_per_unit": self.rows_per_unit.tolist()}
-        return sizes | {"curves": curves, "stand_in": self.stand_in}
+        return sizes | {"curves": curves, "gaps": None if self.gaps is None else self.gaps.tolist()}
 
     @classmethod
     def restored(cls, state: Mapping[str, Any], classes: int) -> Self:
@@ -104,7 +105,8 @@ class HeldOutScores:
             for column, cuts, rivals, passing, examples in state["curves"]
         }
         rows_per_unit = checked_rows_per_unit(state["rows_per_unit"], (classes,))
-        self = cls(np.array(state["counts"], int), curves, rows_per_unit, bool(state["stand_in"]))
+        gaps = None if state["gaps"] is None else np.nan_to_num(np.array(state["gaps"], float).reshape(classes))
+        self = cls(np.array(state["counts"], int), curves, rows_per_unit, gaps)
         if self.counts.shape != (classes,) or not all(self._fits(column) for column in curves):
             raise ValueError("the held-out scores do not fit the classes")
         return self

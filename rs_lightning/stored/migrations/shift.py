@@ -32,7 +32,7 @@ def _with_units(state: Mapping[str, Any]) -> dict[str, Any]:
     if held_out:
         counts = dict(enumerate(held_out["counts"]))
         curves = [[*curve[:4], counts[curve[0]]] for curve in held_out["curves"]]
-        held_out = independent(held_out, 1) | {"curves": curves, "stand_in": False}
+        held_out = independent(held_out, 1) | {"curves": curves, "gaps": None}
     return independent(state, 1) | {"format": 3, "check": check, "held_out": held_out}
 
 

@@ -122,7 +122,9 @@ def test_a_cut_holds_for_the_model_that_predicts(options):
     model, (new, truth) = TableClassifier(epochs=12, **options).fit(*crowded(3000, 0)), crowded(20_000, 1)
     for wanted in (0.3, 0.5, 0.8):
         low, high = model.cut(recall={True: wanted}).recall_interval
-        assert low < model.predict(new[truth], recall={True: wanted}).mean() < high < low + 0.6
+        assert (
+            max(low, wanted - 0.2) < model.predict(new[truth], recall={True: wanted}).mean() < min(high, wanted + 0.2)
+        )
 
 
 def months(count=1500):

@@ -145,8 +145,8 @@ def test_an_interrupted_run_resumes_in_place(held):
     assert_ends_as_if_uninterrupted("runs/interrupted", expected)
 
 
-@pytest.mark.parametrize("fixture", ["shops_2", "words_2"])
-def test_a_table_run_goes_on_with_the_categories_that_it_began_with(fixture, tmp_path, monkeypatch):
+@pytest.mark.parametrize("fixture", ["shops_2", "words_2", "sites_2"])
+def test_a_table_run_goes_on_with_the_columns_and_splits_that_it_began_with(fixture, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / fixture, tmp_path / "held"))
     expected = read("expected.json")
     with counted_steps() as steps:

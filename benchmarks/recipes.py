@@ -28,7 +28,7 @@ from printing import print_table
 from rs_lightning.commands.train import main
 
 HEADS = ("responsible", "softmax")
-QUIET = ("plots=false", "trainer.enable_progress_bar=false")
+QUIET = ("plots=false", "trainer.enable_progress_bar=false", "calibrate=false")  # heads by their own outputs
 
 
 def train(run, *overrides):

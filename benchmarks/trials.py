@@ -48,7 +48,7 @@ def run(directory: Path, overrides: Sequence[str]) -> Result:
         torch.set_num_threads(1)  # the networks are too small to gain from more, and results then repeat exactly
         start = time.perf_counter()
         with redirect_stdout(io.StringIO()):
-            train([*overrides, *_LAST_EPOCH_ONLY.split(), path_setting("hydra.run.dir", directory)])
+            train([*overrides, *_LAST_EPOCH_ONLY.split(), "calibrate=false", path_setting("hydra.run.dir", directory)])
         print(f"{directory}: {time.perf_counter() - start:.1f} s", file=sys.stderr)
     loaded: Result = json.loads(result.read_text(encoding="utf-8"))
     return loaded

@@ -6,6 +6,7 @@ defaults:
   - override /optimizer: sgd
   - override /scheduler: drops
 
+calibrate: false
 imbalance: 100
 batch_size: 128
 epochs: 200

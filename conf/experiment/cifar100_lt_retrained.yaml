@@ -4,6 +4,7 @@ defaults:
   - override /data: cifar100
   - override /backbone: retrained
 
+calibrate: false
 imbalance: 100
 epochs: 10
 monitor: null

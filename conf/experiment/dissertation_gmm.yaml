@@ -6,6 +6,7 @@ defaults:
   - override /optimizer: adam
   - override /scheduler: step
 
+calibrate: false
 # The variant that produced the tables restarts from uniform on each batch, and its "C = 4" takes five steps.
 C: 5
 head:

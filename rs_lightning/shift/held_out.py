@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rs_lightning.numerics.intervals import effective_rows
 from rs_lightning.shift.units import Units, checked_rows_per_unit
 
 _CERTAIN = 10_000.0  # the score of a probability of exactly 1
@@ -140,6 +139,8 @@ def _normalisers(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 def _examples(scores: np.ndarray, units: np.ndarray) -> float:
     """A class's worth by its own units, which may differ more than other classes' do, or be too few to show it."""
+    from rs_lightning.numerics.intervals import effective_rows  # it loads SciPy, which predicting does without
+
     units = np.unique(units, return_inverse=True)[1]
     # A cut at tied lowest scores would pass every row, and tell nothing.
     sides = [scores >= cut if cut > scores.min() else scores > cut for cut in np.quantile(scores, _RECALLS)]

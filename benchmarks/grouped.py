@@ -140,11 +140,14 @@ def measured(method, name, seed, arguments, *, wait):
         return None
 
 
-def best_gain(candidates, names):
-    """The gain in test accuracy, before calibration, of what a run would keep if it had only these candidates."""
-    passed = [candidates[name] for name in names if name in candidates and candidates[name]["passes"]]
-    best = max(passed, key=lambda found: found["gain"], default=candidates["plain"])
-    return best["test_accuracy"] - candidates["plain"]["test_accuracy"]
+def best_among(names, grouped, empirical):
+    """The test accuracy of what a run would keep of these candidates. Of one that it did not keep, only the gain before
+    calibration is known."""
+    candidates = grouped["candidates"]
+    passed = [name for name in names if name in candidates and candidates[name]["passes"]]
+    best = max(passed, key=lambda name: candidates[name]["gain"], default="plain")
+    gain = candidates[best]["test_accuracy"] - candidates["plain"]["test_accuracy"]
+    return grouped["accuracy"] if best == grouped["kept"] else empirical["accuracy"] + gain
 
 
 def figures(fits):
@@ -152,8 +155,8 @@ def figures(fits):
     if empirical := fits.get("empirical"):
         found |= {"Empirical": empirical["accuracy"], "Plain EM": empirical["em"]}
     if (grouped := fits.get("grouped")) and empirical:
-        found["Head alone"] = empirical["accuracy"] + best_gain(grouped["candidates"], ["afterwards", "through"])
-        found["Means alone"] = empirical["accuracy"] + best_gain(grouped["candidates"], ["means"])
+        found["Head alone"] = best_among(["afterwards", "through"], grouped, empirical)
+        found["Means alone"] = best_among(["means"], grouped, empirical)
         found["Grouped"] = grouped["accuracy"]
     if trees := fits.get("catboost"):
         found |= {"CatBoost": trees["accuracy"], "CatBoost with means": trees["with means"]}

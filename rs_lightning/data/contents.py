@@ -35,7 +35,7 @@ def row_keys(inputs: Encoded, encoder: Encoder) -> np.ndarray:
     """Runs store these, so they must be the same in every process and release."""
     if isinstance(inputs, Tensor):
         # Adding zero makes -0.0 and 0.0 the same bytes.
-        contents = (row.tobytes() for block in inputs.split(1024) for row in (block + 0).numpy())
+        contents = (row.tobytes() for block in inputs.split(1024) for row in block.numpy() + 0)
     else:
         contents = (encoder.content(inputs, index) for index in range(len(inputs)))
     return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in contents), "<i8").copy()

@@ -240,7 +240,7 @@ def _lacks_numbers(cells: Cells) -> bool:
     if len(cells) < 10 * _PROBE:
         return False
     sample = cells.take(np.random.default_rng(0).integers(len(cells), size=_PROBE))
-    read = [parse_numbers(sample, mark) for mark in ".,"]
+    read = (parse_numbers(sample, mark) for mark in ".,")
     return all(np.isfinite(values).sum() < unread.sum() / 100 for values, unread in read)
 
 

@@ -1,7 +1,6 @@
 """What must not pass for label shift: a weak model's certainty, a forgotten drift, and outputs the wrong way round."""
 
 import json
-import pickle
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from sklearn.metrics import roc_auc_score
 
 from rs_lightning import LabelShift, PriorTracker
 from rs_lightning.errors import InputError
-from rs_lightning.shift.chance import WorseThanChanceError
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -86,16 +84,16 @@ def test_a_tracker_of_format_1_keeps_its_distrust(rng):
 def test_the_first_classs_probability_is_refused_with_the_remedy(rng):
     outputs, _, labels = sample(rng, 500, 1.5)
     names, area = np.array(["ok", "fraud"])[labels], roc_auc_score(labels, -outputs)
-    with pytest.raises(InputError, match=f"worse than chance.*{area:.2f}.*second, 'ok'.*classes=") as refusal:
+    with pytest.raises(InputError, match=f"worse than chance.*{area:.2f}.*second, 'ok'.*classes="):
         LabelShift.fit(outputs, names)
-    assert pickle.loads(pickle.dumps(refusal.value)).shift.classes == ["fraud", "ok"]
+    assert LabelShift.fit(outputs, names, check_order=False).classes == ["fraud", "ok"]
     assert LabelShift.fit(outputs, names, classes=["ok", "fraud"]).temperature == pytest.approx(1, abs=0.3)
 
 
 def test_two_swapped_columns_of_several_are_refused(rng):
     labels = rng.choice(4, 2000, p=[0.6, 0.2, 0.1, 0.1])
     outputs = softmax(2 * (rng.normal(size=(2000, 4)) + 2 * np.eye(4)[labels]), 1)
-    with pytest.raises(WorseThanChanceError):
+    with pytest.raises(InputError, match="worse than chance"):
         LabelShift.fit(outputs[:, [1, 0, 2, 3]], labels)
 
 

@@ -15,7 +15,6 @@ from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.run.scoring import HeldOut, Outputs, score
 from rs_lightning.run.stand_ins import stand_ins
 from rs_lightning.run.values import Fitted
-from rs_lightning.shift.chance import WorseThanChanceError
 from rs_lightning.shift.correction import fit_correction
 from rs_lightning.shift.held_out import HeldOutScores
 from rs_lightning.shift.label_shift import LabelShift
@@ -75,11 +74,11 @@ def _telling_rows(validated: Fitted, count: int) -> tuple[np.ndarray, np.ndarray
 def _label_shift(
     classes: list[str], logits: Tensor, labels: Tensor, mix: Any, features: Any, units: np.ndarray | None
 ) -> LabelShift:
+    """The columns are known to be in order, and the scores will show it if the model is worse than chance."""
     names = [classes[label] for label in labels.tolist()]
-    try:
-        return LabelShift.fit(logits, names, classes=classes, prior=mix, logits=True, features=features, units=units)
-    except WorseThanChanceError as error:  # the columns are in order, and the scores will show how poor the model is
-        return error.shift
+    return LabelShift.fit(
+        logits, names, classes=classes, prior=mix, logits=True, features=features, units=units, check_order=False
+    )
 
 
 def _features(fitted: Fitted, rows: np.ndarray) -> Any:

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rs_lightning.errors import InputError
 from rs_lightning.shift.calibration import rows_to_fit
 from rs_lightning.shift.held_out import log_odds
 
@@ -15,14 +14,6 @@ _MOST_ROWS, _MOST_CLASSES = 20_000, 32
 _REVERSED = 0.4  # as ROC-AUC. Noise falls a little below 0.5 where it is pooled over folds.
 _STANDARD_ERRORS = 4
 _LEAST_SHARE = 0.1  # of the rows. A sound model may well be wrong about some rare classes.
-
-
-class WorseThanChanceError(InputError):
-    """`shift` is the `LabelShift` that was fitted all the same, for a caller who is sure of the columns."""
-
-    def __init__(self, message: str, shift: Any = None) -> None:
-        super().__init__(message)
-        self.shift = shift
 
 
 def complaint(scores: Tensor, labels: Tensor, classes: Sequence[Any], rows_per_unit: np.ndarray) -> str:

@@ -13,7 +13,7 @@ from torch import Tensor
 from rs_lightning.errors import InputError
 from rs_lightning.numerics.mix import Adjustment, as_shares
 from rs_lightning.shift.calibration import Calibration, fit_calibration, rows_to_fit
-from rs_lightning.shift.chance import WorseThanChanceError, complaint
+from rs_lightning.shift.chance import complaint
 from rs_lightning.shift.check import Check, FeatureCheck, read_features
 from rs_lightning.shift.cuts import Cut
 from rs_lightning.shift.decisions import Goal
@@ -71,8 +71,9 @@ class LabelShift:
         logits: bool = False,
         features: Any = None,
         units: Any = None,
+        check_order: bool = True,
     ) -> Self:
-        """Calibrate on labelled rows that the model was not trained on. Outputs worse than chance are an error.
+        """Calibrate on labelled rows that the model was not trained on.
 
         Args:
             outputs: (N, K) probabilities, or (N,) for the second of two classes. Exact zeros are allowed.
@@ -83,6 +84,7 @@ class LabelShift:
             logits: Whether `outputs`, here and in every later call, are logits or log-probabilities.
             features: The model's inputs for these rows, as an array or a data frame, for the full check of new rows.
             units: (N,) values that rows share if they are not independent, such as a customer's number.
+            check_order: Whether to refuse outputs that are clearly worse than chance, as swapped columns are.
         """
         self = object.__new__(cls)
         classes = stated_classes(outputs, labels, classes)
@@ -108,8 +110,9 @@ class LabelShift:
         targets, trained = targets[chosen], self._trained[known].to(scores)
         self._calibration = fit_calibration(scores, targets.to(scores.device), trained, alike)
         self._check = Check.fit(scores, targets.numpy(), table, rows[chosen].numpy(), alike)
-        if cause := complaint(scores, targets, list(compress(self.classes, known)), self.rows_per_unit[known.numpy()]):
-            raise WorseThanChanceError(cause, self)
+        names, worth = list(compress(self.classes, known)), self.rows_per_unit[known.numpy()]
+        if check_order and (cause := complaint(scores, targets, names, worth)):
+            raise InputError(cause)
         return self
 
     @property

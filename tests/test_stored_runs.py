@@ -157,7 +157,7 @@ def test_a_table_run_goes_on_with_the_columns_and_splits_that_it_began_with(fixt
 
 def test_a_checkpoint_of_columns_that_were_read_otherwise_is_refused_and_kept(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / "shops_2", tmp_path / "held"))
-    monkeypatch.setattr("rs_lightning.run.data.fit_as_begun", lambda fit, rows: fit(rows))
+    monkeypatch.setattr("rs_lightning.run.data.source_as_begun", lambda source, batches: source)
     before = snapshot("run/checkpoints")
     with pytest.raises(SystemExit, match="release that began it"):
         train(read("expected.json")["command"])

@@ -29,7 +29,7 @@ class Source:
     alike: np.ndarray | None = None  # a code per row; rows that share one may part, but count together in intervals
     identifiers: Mapping[str, np.ndarray] = field(default_factory=dict)  # the codes of columns that might be units
     fit_without: Callable[[Collection[str]], Callable[[Any], Encoder]] | None = None  # `fit_encoder` less these columns
-    independent: bool = False  # of a built-in set, in which no units are looked for
+    independent: bool = False  # then no units are looked for, as in a built-in set
     notes: Sequence[str] = ()  # sentences on what was found
 
     def take(self, indices: np.ndarray) -> Any:

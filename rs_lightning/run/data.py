@@ -1,7 +1,6 @@
 """Stage 2: a source cut into splits and encoded, or a user's own DataModule, with the classes and their counts."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -23,7 +22,7 @@ from rs_lightning.run.ranks.cluster import rank_count
 from rs_lightning.run.splitting import split
 from rs_lightning.run.trainer import make_trainer
 from rs_lightning.run.values import Examples, Start
-from rs_lightning.stored.migrations.tables import fit_as_begun, read_as_begun
+from rs_lightning.stored.migrations.tables import read_as_begun, source_as_begun
 
 
 def load_data(config: Config, start: Start, source: Source | None = None) -> Examples:
@@ -60,14 +59,12 @@ def _from_source(config: Config, start: Start, source: Source) -> Examples:
     if config.ignore_index != IGNORED:
         raise InputError("ignore_index is for the labels of your own LightningDataModule. Leave it out.")
     if start.began_earlier:
-        groups = source.groups if config.data.batches == "group" else None
-        source = replace(source, fit_encoder=partial(fit_as_begun, source.fit_encoder), groups=groups)
+        source = source_as_begun(source, config.data.batches)
     if start.fit_encoder and not isinstance(source.raw, DatasetRows):  # those have the user's own transforms
         source = replace(source, fit_encoder=start.fit_encoder, fit_without=None)
     learned = start.earlier_rows.learned(source) if start.earlier_rows else None
     source = prepared(source, config.data)
-    # A run of the first two releases goes on with the splits that it began with, and with one network.
-    finds_units = not (source.independent or start.began_earlier)
+    finds_units = not source.independent
     source = with_identifiers(source) if finds_units else source
     contents = contents_of(source) if finds_units or learned else None
     source = with_copies(source, contents) if finds_units and contents else source
@@ -78,7 +75,7 @@ def _from_source(config: Config, start: Start, source: Source) -> Examples:
 
     # Rows that no split could take, such as a customer's in a second period, are learned with the held-out ones.
     more, spare = {}, (parts == LEFT_OUT) & (source.labels >= 0)
-    if source.times is not None and data.val and not start.began_earlier:
+    if source.times is not None and data.val and not start.began_earlier:  # those trained one network
         more["tested"] = _enlarged(source, data, config, np.flatnonzero(spare & before_the_test(source, parts)))
     if config.refit:
         more["saved"] = _enlarged(source, data, config, np.concatenate([np.flatnonzero(spare), data.test.rows]))

@@ -18,7 +18,7 @@ from rs_lightning.data.source import TEST, Source
 from rs_lightning.errors import InputError
 from rs_lightning.prediction.saved_model import find_model
 from rs_lightning.run.splitting import split
-from rs_lightning.stored.directory import CONFIG, LEARNED, MARKER, RUN_FORMAT, read_marker, stored_identity
+from rs_lightning.stored.directory import CONFIG, FIRST_RUN_FORMAT, LEARNED, MARKER, read_marker, stored_identity
 from rs_lightning.stored.migrations.configs import current_config
 
 _SAME_ROWS = {"data.path", "imbalance", "data_seed", *(f"data.{key}" for key in SplitPlan.model_fields)}
@@ -66,7 +66,7 @@ class EarlierRows:
         if (self.directory / LEARNED).exists():
             return Learned.load(self.directory / LEARNED)
         with suppress(InputError, OSError):  # its file, or the run that it built on, is gone
-            if read_marker(self.directory)["format"] < RUN_FORMAT:
+            if read_marker(self.directory)["format"] == FIRST_RUN_FORMAT:
                 return self._split_again(source, same_rows=self._differing <= _SAME_ROWS)
         return None
 

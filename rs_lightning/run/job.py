@@ -13,10 +13,9 @@ from rs_lightning.run.folder import Folder
 from rs_lightning.run.ranks.peers import Peers
 from rs_lightning.run.ranks.team import lead
 from rs_lightning.run.ranks.work import Job
-from rs_lightning.stored.directory import ERROR, RESULT, RESULT_FORMAT, began_under, claimed
+from rs_lightning.stored.directory import ERROR, RESULT, RESULT_FORMAT, claimed, earlier_configs
 from rs_lightning.stored.files import read_json, write_json, write_text
 from rs_lightning.stored.finished import keep_aside, read_progress, readable_result, with_scored_mixes
-from rs_lightning.stored.migrations.configs import has_second_defaults
 
 
 def complete(
@@ -35,7 +34,7 @@ def complete(
             print(f"These settings have finished here, so the run mends what is lost or changed: {lost}")
         keep_aside(path, progress.lost)
         earlier = readable_result(path)
-        folder = Folder(path, run_id, progress, name, sweep, began_under([path], has_second_defaults))
+        folder = Folder(path, run_id, progress, name, sweep, began_earlier=bool(earlier_configs([path])))
         try:
             result = lead(Job(config, folder), peers)
         except Exception as error:

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from rs_lightning.stored.files import read_json, write_json, write_text
 from rs_lightning.stored.migrations.configs import current_config
 
 RUN_FORMAT, RESULT_FORMAT = 2, 1
+FIRST_RUN_FORMAT = 1  # of the first two releases
 MARKER, CONFIG, RESULT, CHECKPOINTS, ERROR = "run.json", "config.yaml", "result.json", "checkpoints", "error.txt"
 CANDIDATES = "candidates"  # the checkpoints and logs of each network that a grouped run chooses from
 REFITS = "refits"  # the same for the networks that learn held-out rows too
@@ -45,14 +46,14 @@ def place_in_sweep(sweep: Path, identity: Mapping[str, Any]) -> Path:
     return own
 
 
-def began_under(directories: Iterable[Path], defaults: Callable[[Mapping[str, Any], Mapping[str, Any]], bool]) -> bool:
-    """Whether a run here has trained under the defaults that a migration tells by its run.json and config.yaml."""
+def earlier_configs(directories: Iterable[Path]) -> list[dict[str, Any]]:
+    """The stored configs of the runs here that have trained under one of the first two releases."""
+    found = []
     for directory in filter(_has_trained, directories):
-        with suppress(OSError, InputError, AttributeError, yaml.YAMLError):  # a damaged file says nothing
-            marker = read_marker(directory)
-            if marker["format"] < RUN_FORMAT and defaults(marker, yaml.safe_load((directory / CONFIG).read_bytes())):
-                return True
-    return False
+        with suppress(OSError, InputError, TypeError, ValueError, yaml.YAMLError):  # a damaged file says nothing
+            if read_marker(directory)["format"] == FIRST_RUN_FORMAT:
+                found.append(dict(yaml.safe_load((directory / CONFIG).read_bytes())))
+    return found
 
 
 @contextmanager

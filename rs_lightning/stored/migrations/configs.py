@@ -49,14 +49,9 @@ def current_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in renamed(config).items() if key != "recipes"}
 
 
-def has_first_defaults(marker: Mapping[str, Any], config: Mapping[str, Any]) -> bool:
-    """Whether the run with this run.json and config.yaml began under the first release's defaults."""
-    return marker.get("format") == 1 and config.get("recipes", 1) == 1
-
-
-def has_second_defaults(marker: Mapping[str, Any], config: Mapping[str, Any]) -> bool:
-    """Whether it began under the second release's, or under the first's, which are found from those."""
-    return marker.get("format") == 1
+def has_first_defaults(config: Mapping[str, Any]) -> bool:
+    """Whether a run of the first two releases, with this config.yaml, began under the first's defaults."""
+    return config.get("recipes", 1) == 1
 
 
 def earlier_choices(overrides: Sequence[str]) -> list[str]:
@@ -68,10 +63,10 @@ def earlier_choices(overrides: Sequence[str]) -> list[str]:
     return ["backbone=cnn"] if reads_images and not any(word.startswith("backbone=") for word in overrides) else []
 
 
-def has_earlier_choices(marker: Mapping[str, Any], config: Mapping[str, Any]) -> bool:
-    """Whether the run with this run.json and config.yaml got its options from `earlier_choices`."""
+def has_earlier_choices(config: Mapping[str, Any]) -> bool:
+    """Whether a run of the first two releases, with this config.yaml, got its options from `earlier_choices`."""
     chosen = flatten(config)
-    return marker.get("format") == 1 and chosen.get("data") in _IMAGE_SOURCES and chosen.get("backbone") == "cnn"
+    return chosen.get("data") in _IMAGE_SOURCES and chosen.get("backbone") == "cnn"
 
 
 def with_second_defaults(config: Mapping[str, Any], typed: Collection[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,13 @@ def read_as_begun(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments | {"batches": "group"} if ours and "batches" in arguments else arguments
 
 
-def fit_as_begun(fit: Callable[..., Any], rows: Any) -> Any:
+def source_as_begun(source: Any, batches: str) -> Any:
+    """They looked for no units, and kept no group whole."""
+    groups = source.groups if batches == "group" else None
+    return replace(source, fit_encoder=partial(_fit_as_begun, source.fit_encoder), groups=groups, independent=True)
+
+
+def _fit_as_begun(fit: Callable[..., Any], rows: Any) -> Any:
     """A table's `fit` is a partial of `TableEncoder.fit`. Any other is as it was."""
     settings = getattr(fit, "keywords", {})
     if "kinds" not in settings:

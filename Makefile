@@ -8,9 +8,13 @@ GPU_PYTHON := $(or $(PYTHON),$(if $(wildcard .venv/installed-dev),$(BIN)/python,
 PYTHON ?= python3
 OLDEST ?= .venv-oldest
 EVERYTHING := ".[dev,timm,transformers,onnx,launchers]"
+ON_TWO_CORES := -q -n 2 --dist worksteal
 IS_SUPPORTED := -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null
 
 .PHONY: train test quick oldest gpu venv
+
+# Many tests fork, which CUDA does not survive, so the GPU is left to `make gpu`.
+test quick oldest: export CUDA_VISIBLE_DEVICES =
 
 train: .venv/installed
 	$(BIN)/python scripts/train.py head=responsible C=4 $(ARGS)
@@ -19,17 +23,17 @@ test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q -n 2 $(ARGS)
+	$(BIN)/pytest $(ON_TWO_CORES) $(ARGS)
 
 quick: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 -m "not slow" $(ARGS)
+	$(BIN)/pytest $(ON_TWO_CORES) -m "not slow" $(ARGS)
 
 # Each `name>=version` of pyproject.toml becomes `name==version`, so a bound that cannot be installed fails too.
 oldest:
 	$(PYTHON) -m venv $(OLDEST)
 	grep -oE '"[a-z][a-z0-9-]*>=[0-9.]+' pyproject.toml | sed 's/"//; s/>=/==/' > $(OLDEST)/bounds.txt
 	$(OLDEST)/bin/pip install --quiet --no-compile --constraint $(OLDEST)/bounds.txt -e $(EVERYTHING)
-	$(OLDEST)/bin/pytest -q -n 2 -m "not slow" $(ARGS)
+	$(OLDEST)/bin/pytest $(ON_TWO_CORES) -m "not slow" $(ARGS)
 
 gpu:
 	$(GPU_PYTHON) benchmarks/gpu.py $(ARGS)

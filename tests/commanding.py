@@ -1,5 +1,6 @@
 """Running rs-train on a small mixture, in this process or in its own."""
 
+import csv
 import json
 import os
 import select
@@ -39,11 +40,21 @@ def train(directory, *overrides, **options):
     return None if "-m" in overrides else result(directory)
 
 
-def start(directory, *overrides, launcher=None, **environment):
-    """The command as a process of its own, for `finish`. A `launcher` is Python's arguments, up to a script.
+def torchrun(*words):
+    """A `launcher`, with these arguments before the command's."""
+    from torch.distributed.run import main
 
-    Without one, the command and its ranks are forked, which spares each the import of torch.
-    """
+    place = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return lambda more: main([*place, *map(str, words), *more])
+
+
+def script(words):
+    """A `launcher` that starts as a user's command does, and imports everything anew."""
+    os.execv(sys.executable, [sys.executable, SCRIPT, *words])
+
+
+def start(directory, *overrides, launcher=forking_train.main, **environment):
+    """The command as a process of its own, for `finish`. Forking it and its ranks spares each the import of torch."""
     words, (reader, writer) = arguments(directory, *overrides), os.pipe()
     environment["PYTHONPATH"] = os.pathsep.join(map(str, (ROOT, ROOT / "tests")))  # whichever checkout is installed
 
@@ -51,10 +62,8 @@ def start(directory, *overrides, launcher=None, **environment):
         os.dup2(writer, 1)
         os.dup2(writer, 2)
         os.environ.update(environment)
-        if launcher is not None:
-            os.execv(sys.executable, [sys.executable, *launcher, *words])
         sys.stdout, sys.stderr = os.fdopen(1, "w", 1), os.fdopen(2, "w", 1)
-        forking_train.main(words)
+        launcher(words)
 
     (process := forking_train.FORKING.Process(target=command)).start()
     os.close(writer)
@@ -81,6 +90,11 @@ def free_port():
 
 def result(directory):
     return json.loads((directory / "result.json").read_text())
+
+
+def validated(directory, metric="val/uniform/balanced_accuracy"):
+    rows = csv.DictReader((directory / "logs/version_0/metrics.csv").read_text().splitlines())
+    return [float(value) for row in rows if (value := row[metric])]
 
 
 def last_state(directory):

@@ -1,7 +1,6 @@
 """Real processes over gloo, compared with one process on the joined batch. Agreement between ranks proves nothing."""
 
 import math
-import multiprocessing
 import os
 
 import pytest
@@ -24,8 +23,6 @@ from rs_lightning.numerics import ranks as summing
 
 pytestmark = pytest.mark.slow
 
-multiprocessing.set_forkserver_preload(["rs_lightning.training.classifier", "torch._dynamo"])
-
 
 def as_rank(rank, function, port, ranks, arguments):
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=port, LOCAL_RANK=str(rank), NODE_RANK="0")
@@ -36,7 +33,8 @@ def as_rank(rank, function, port, ranks, arguments):
 
 def on_ranks(function, *arguments, ranks=2):
     port = str(find_free_network_port())
-    torch.multiprocessing.start_processes(as_rank, (function, port, ranks, arguments), ranks, start_method="forkserver")
+    method = "spawn" if torch.cuda.is_available() else "fork"  # CUDA does not survive a fork
+    torch.multiprocessing.start_processes(as_rank, (function, port, ranks, arguments), ranks, start_method=method)
 
 
 def own_loop(rank, kind, options, wrapping):

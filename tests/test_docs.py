@@ -5,12 +5,10 @@ import importlib
 import re
 import runpy
 import shutil
-import subprocess
-import sys
 
 import pytest
 import yaml
-from commanding import ROOT, free_port
+from commanding import ROOT, finish, start, torchrun
 from own_runs import claims
 
 from rs_lightning.commands.train import main
@@ -40,9 +38,9 @@ def test_the_lightning_example(tmp_path):
 
 @pytest.mark.slow
 def test_the_distributed_example():
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
-    output = subprocess.check_output([*launcher, ROOT / "examples/distributed.py"], text=True)
-    assert float(output.split()[-1]) == pytest.approx(0.1, abs=0.04)
+    launcher = torchrun("--start-method=fork", "--run-path", ROOT / "examples/distributed.py")
+    output = finish(start(None, launcher=launcher))
+    assert float(re.search(r"all ranks: (.*)", output)[1]) == pytest.approx(0.1, abs=0.04)
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +88,6 @@ def test_the_reference_names_every_shared_setting_and_export():
     import rs_lightning
 
     settings = {key for key in flatten(yaml.safe_load((CONF / "config.yaml").read_text())) if "hydra" not in key}
-    config, api = ((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("config", "api"))
-    assert [key for key in settings - {"defaults"} if f"`{key}`" not in config] == []
+    config, api = ((ROOT / f"docs/{name}.md").read_text(encoding="utf-8") for name in ("config", "python"))
+    assert [key for key in settings - {"defaults"} if not re.search(f"`{key}[`=]", config)] == []
     assert [name for name in rs_lightning.__all__ if name not in api or not getattr(rs_lightning, name)] == []

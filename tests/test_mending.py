@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 import torch
-from commanding import TROUBLED, last_state, result, train
+from commanding import TROUBLED, last_state, result, train, validated
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
@@ -100,14 +100,20 @@ def test_a_finished_run_mends_itself_without_training(harms, listed, whole, tmp_
     assert Predictor.load(run, trust_code=True)
 
 
+@pytest.fixture(scope="module")
+def stopped(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TROUBLE", "18,0,self:SIGTERM")
+        with pytest.raises(SystemExit, match="143"):
+            train(directory := tmp_path_factory.mktemp("stopped"), *RECIPE)
+    return directory
+
+
 @pytest.mark.parametrize("harms", [{LAST: zero_a_tensor}, {BEST: cut}, {BEST: lose}])
-def test_a_stopped_run_without_sound_checkpoints_starts_over(harms, whole, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("TROUBLE", "18,0,self:SIGTERM")
-    with pytest.raises(SystemExit, match="143"):
-        train(tmp_path, *RECIPE)
+def test_a_stopped_run_without_sound_checkpoints_starts_over(harms, whole, stopped, tmp_path, capsys):
+    shutil.copytree(stopped, tmp_path, dirs_exist_ok=True)
     for name, harm in harms.items():
         harm(tmp_path / name)
-    monkeypatch.delenv("TROUBLE")
     train(tmp_path, *RECIPE)
     assert "trains from the start" in capsys.readouterr().err
     assert_same(tmp_path, whole)
@@ -133,10 +139,15 @@ def test_another_result_is_never_silent(whole, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("kind", ["EMAWeightAveraging,decay:0.9", "StochasticWeightAveraging,swa_lrs:0.01"])
-def test_averaged_weights_come_back(kind, tmp_path):
-    overrides = [f"trainer.callbacks=[{{_target_:lightning.pytorch.callbacks.{kind}}}]", "epochs=10", "monitor=null"]
-    train(tmp_path, *overrides)
+def test_averaged_weights_are_the_ones_tested_and_come_back(kind, tmp_path):
+    overrides = [f"trainer.callbacks=[{{_target_:lightning.pytorch.callbacks.{kind}}}]", "epochs=10"]
+    outcome = train(tmp_path, *overrides)
     expected = {name: value.clone() for name, value in load_file(tmp_path / WEIGHTS).items()}
+    if "EMA" in kind:
+        assert outcome["val"]["uniform"]["balanced_accuracy"] == pytest.approx(max(validated(tmp_path)))
+    else:
+        average = read_checkpoint(tmp_path / LAST)["callbacks"]["StochasticWeightAveraging"]["average_model_state"]
+        assert_close(expected["backbone.1.weight"], average["backbone.1.weight"])
     # As after a kill between the last epoch and the saving of the model.
     for name in ("model", RESULT):
         lose(tmp_path / name)

@@ -1,9 +1,7 @@
 """Stopping early, by `patience` or by a callback."""
 
-import csv
-
 import pytest
-from commanding import TROUBLED, last_state, train
+from commanding import TROUBLED, last_state, train, validated
 from fitting import classifier, loader, trainer
 from lightning.pytorch import Callback
 from torch.testing import assert_close
@@ -16,15 +14,10 @@ NOISY = [*TROUBLED, "monitor=val/trained/nll", "lr=1", "scheduler=constant", "ep
 EARLY_STOPPING = "{_target_:lightning.pytorch.callbacks.EarlyStopping,monitor:val/trained/nll,patience:3}"
 
 
-def losses(directory):
-    rows = csv.DictReader((directory / "logs/version_0/metrics.csv").read_text().splitlines())
-    return [float(value) for row in rows if (value := row["val/trained/nll"])]
-
-
 @pytest.mark.parametrize("stopping", ["patience=3", f"trainer.callbacks=[{EARLY_STOPPING}]"])
 def test_a_run_stops_early_and_resumes_to_the_same_end(stopping, tmp_path, monkeypatch, capsys):
     whole = train(tmp_path / "whole", *NOISY, stopping)
-    seen = losses(tmp_path / "whole")
+    seen = validated(tmp_path / "whole", "val/trained/nll")
     assert whole["tested_epoch"] == seen.index(min(seen)) + 1 == len(seen) - 3 < 37
     assert capsys.readouterr().out.count(f"Stopped after epoch {len(seen)}:") == (stopping == "patience=3")
     # In the last epoch, with most of the patience used up. Then once more, after the stop.

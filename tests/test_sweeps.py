@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commanding import SCRIPT, TROUBLED, TWO_RANKS, finish, result, start, train, wandb_records
+from commanding import TROUBLED, TWO_RANKS, finish, result, script, start, train, wandb_records
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from rs_lightning import summarize_sweep
@@ -95,15 +95,16 @@ def test_a_wandb_run_per_job(tmp_path):
 
 def test_joblibs_workers_start_ranks_and_train_twins_once(tmp_path):
     swept = ["-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "head=softmax", "C=1,-1,4"]
-    output = finish(start(tmp_path, *swept, *TWO_RANKS, launcher=[SCRIPT]), status=1)
+    output = finish(start(tmp_path, *swept, *TWO_RANKS, launcher=script), status=1)
     assert "2 of 3 jobs finished" in output
     assert len(runs(tmp_path)) == 1
 
 
-def test_submitit_requeues_a_preempted_job_and_a_lost_one_is_named(tmp_path):
+def test_submitit_requeues_a_preempted_job_and_a_lost_one_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("submitit.Job._results_timeout_s", 1)  # how long it hopes for a lost job's result
     whole = train(tmp_path / "whole", *TROUBLED)
     swept = ["-m", "hydra/launcher=submitit_local", *TROUBLED, "+backbone.broken=false,killed", "C=4,-1"]
-    output = finish(start(tmp_path / "sweep", *swept, launcher=[SCRIPT], TROUBLE="10,0,self:SIGUSR2"), status=1)
+    output = finish(start(tmp_path / "sweep", *swept, TROUBLE="10,0,self:SIGUSR2"), status=1)
     (run,) = runs(tmp_path / "sweep")
     assert result(run)["test"] == whole["test"]
     assert "Resuming" in "".join(path.read_text() for path in tmp_path.glob("sweep/.submitit/*/*.out"))

@@ -106,6 +106,7 @@ def test_an_outage_loses_nothing(limit, said, tmp_path, server, monkeypatch, cap
     monkeypatch.setattr(f"rs_lightning.run.wandb_run._SECONDS_TO_{limit}", 1)
     monkeypatch.setenv("WANDB_API_KEY", KEY)
     monkeypatch.setenv("WANDB_HTTP_TIMEOUT", "1")
+    monkeypatch.setattr("wandb.Api._HTTP_TIMEOUT", 1)  # which was read on import
     outcome = train(tmp_path / "run", "logger=wandb", "epochs=1")
     assert said in (shown := capsys.readouterr().out)
     kept = history(wandb_records(tmp_path / "run", to_upload(shown).name))

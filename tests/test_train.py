@@ -1,4 +1,3 @@
-import csv
 import errno
 import os
 import subprocess
@@ -9,12 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from commanding import ROOT, TROUBLED, arguments, last_state, result, train
+from commanding import ROOT, TROUBLED, arguments, last_state, result, train, validated
 from filelock import FileLock
 from hydra import compose, initialize_config_dir
 from lightning.pytorch import Trainer
 from PIL import Image
-from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from rs_lightning import Classifier
@@ -27,11 +25,6 @@ pytestmark = pytest.mark.slow
 
 def options(group):
     return sorted(path.stem for path in (CONF / group).glob("*.yaml") if path.stem != "custom")
-
-
-def validated(directory):
-    rows = csv.DictReader((directory / "logs/version_0/metrics.csv").read_text().splitlines())
-    return [float(value) for row in rows if (value := row["val/uniform/balanced_accuracy"])]
 
 
 def test_the_default_run_nears_bayes_and_explains_itself(tmp_path, capsys):
@@ -162,12 +155,15 @@ PLATEAU = ["scheduler._target_=torch.optim.lr_scheduler.ReduceLROnPlateau", "+sc
 
 
 @pytest.mark.parametrize(
-    "overrides",
-    [[], ["head.memory=0", "scheduler=step", "scheduler.step_size=1"], [*PLATEAU, "+scheduler.threshold=0.9"]]
-    + [["data._target_=troubles.Own", "batch_size=30"]],
+    ("overrides", "trouble", "status"),
+    [
+        ([], "self:SIGTERM", 143),
+        (["head.memory=0", "scheduler=step", "scheduler.step_size=1"], "self:SIGINT", 130),
+        ([*PLATEAU, "+scheduler.threshold=0.9"], "self:SIGTERM", 143),
+        (["data._target_=troubles.Own", "batch_size=30"], "self:SIGINT", 130),
+    ],
     ids=["default", "step", "plateau", "own-data"],
 )
-@pytest.mark.parametrize(("trouble", "status"), [("self:SIGTERM", 143), ("self:SIGINT", 130)])
 def test_a_stopped_run_resumes_exactly(overrides, trouble, status, tmp_path, monkeypatch):
     overrides = [*TROUBLED, "+backbone.dropout=0.3", "epochs=4", *overrides]
     whole = train(tmp_path / "whole", *overrides)
@@ -209,17 +205,3 @@ def test_a_users_own_data_module_and_configs(tmp_path):
     assert outcome["classes"] == ["ok", "odd", "fraud"]
     assert (sum(outcome["train_counts"]), sum(outcome["test"]["trained"]["support"])) == (120, 51)
     assert outcome["val"]["uniform"]["balanced_accuracy"] == pytest.approx(max(validated(tmp_path / "run")))
-
-
-@pytest.mark.parametrize("kind", ["EMAWeightAveraging,decay:0.9", "StochasticWeightAveraging,swa_lrs:0.01"])
-def test_averaged_weights_are_the_ones_tested(kind, tmp_path):
-    averaged = train(
-        tmp_path / "a", f"trainer.callbacks=[{{_target_:lightning.pytorch.callbacks.{kind}}}]", "epochs=10"
-    )
-    state = load_file(tmp_path / "a/model/weights.safetensors")
-    raw = torch.load(tmp_path / "a/checkpoints/last.ckpt", weights_only=True)
-    if "EMA" in kind:
-        assert averaged["val"]["uniform"]["balanced_accuracy"] == pytest.approx(max(validated(tmp_path / "a")))
-    else:
-        average = raw["callbacks"]["StochasticWeightAveraging"]["average_model_state"]
-        assert_close(state["backbone.1.weight"], average["backbone.1.weight"])

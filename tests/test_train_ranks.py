@@ -4,7 +4,19 @@ import json
 
 import pytest
 import torch
-from commanding import ROOT, TROUBLED, TWO_RANKS, finish, free_port, last_state, result, start, train, wandb_records
+from commanding import (
+    ROOT,
+    TROUBLED,
+    TWO_RANKS,
+    finish,
+    free_port,
+    last_state,
+    result,
+    start,
+    torchrun,
+    train,
+    wandb_records,
+)
 from fitting import problem
 from lightning.pytorch import LightningDataModule
 from torch.testing import assert_close
@@ -81,8 +93,7 @@ def test_two_nodes_agree_on_a_failed_a_twin_and_a_finished_job(alone, tmp_path):
 
 
 def test_ranks_under_torchrun_agree_on_every_job(alone, tmp_path):
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    launcher += [f"--master-port={free_port()}", ROOT / "tests/forking_train.py"]
+    launcher = torchrun(ROOT / "tests/forking_train.py")
     swept = ["-m", *RECIPE, *TWO_RANKS, "head=softmax,responsible", "C=4,4"]
     assert finish(start(tmp_path, *swept, launcher=launcher)).count("4 of 4 jobs finished") == 1
     assert len(list(tmp_path.glob("softmax-*/result.json"))) == 1

@@ -50,6 +50,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
         time: A column of dates or numbers. The latest rows then validate, and a second network learns all of them.
         calibrate: Whether the probabilities are corrected by held-out rows.
         random_state: The seed of the folds, the weights and the batches.
+        device: Where to train and predict, as torch names it.
         verbose: Whether to show the epochs.
 
     Attributes:

@@ -2,7 +2,8 @@
 
 π₀ counts as M earlier samples in every step, and is itself updated over a horizon of H samples. A rule gives M and H
 from its state, which depends on earlier batches only, so both are constants in the backward pass. Rules use tensor
-operations alone: reading a value on the host would stall a GPU.
+operations alone: reading a value on the host would stall a GPU. The pixels of an image, or the tokens of a text, are
+so alike that their batches always count as differing.
 """
 
 import torch

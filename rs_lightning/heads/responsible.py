@@ -122,7 +122,7 @@ class ResponsibleHead(AdjustingHead):
         else:
             output, mix, first, last = steps(logits, mask, start, anchor, total, int(self.iterations), self.gradient)
 
-        usable = last.sum() > 0  # false for NaN, and for a wholly masked batch
+        usable = last.sum() > 0  # false for NaN, and for a wholly masked batch. A loss scaler gets the NaN.
         _store(self.latest_prior, mix, usable)
         if self.persist:
             _store(self.prior, _off_boundary((last + start * horizon) / (count + horizon)), usable)

@@ -31,7 +31,7 @@ def summarize_sweep(sweep_dir: str | os.PathLike[str], *, baseline: str | None =
 
     The swept keys come first, then `n`, `mean` and its 95% Student-t interval `low` to `high`, then the
     `difference` from the baseline over the seeds and folds that both have, with its interval and a `verdict`.
-    A warning names the runs that are missing or damaged.
+    That is "too few pairs" with fewer than two of those. A warning names the runs that are missing or damaged.
 
     Args:
         sweep_dir: A directory with runs at any depth.

@@ -8,7 +8,7 @@ import torch
 
 
 def provenance() -> dict[str, str | None]:
-    """None for a package that is not installed, and for a folder outside git."""
+    """None for a package that is not installed, and for a folder outside git. A changed checkout adds "-dirty"."""
     found: dict[str, str | None] = {"rs_lightning": None, "torch": str(torch.__version__), "git_commit": None}
     with suppress(PackageNotFoundError):
         found["rs_lightning"] = version("rs_lightning")

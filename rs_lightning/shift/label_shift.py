@@ -83,7 +83,8 @@ class LabelShift:
             prior: Counts or shares of the training mix. By default the validation labels' mix stands in for it.
             logits: Whether `outputs`, here and in every later call, are logits or log-probabilities.
             features: The model's inputs for these rows, as an array or a data frame, for the full check of new rows.
-            units: (N,) values that rows share if they are not independent, such as a customer's number.
+            units: (N,) values that rows share if they are not independent, such as a customer's number. To weight
+                a row, pass it several times with one unit.
             check_order: Whether to refuse outputs that are clearly worse than chance, as swapped columns are.
         """
         self = object.__new__(cls)

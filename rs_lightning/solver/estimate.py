@@ -69,7 +69,7 @@ def estimate_prior(
 ) -> PriorEstimate:
     """Find the class mix π that maximises `Σ_n weights[n] log Σ_k π[k] F[n,k] + Σ_k smoothing[k] log π[k]`.
 
-    The result is differentiable in `log_likelihood`, `weights` and `smoothing`.
+    The result has a first derivative in `log_likelihood`, `weights` and `smoothing`.
 
     >>> estimate_prior(torch.tensor([[0.5, 1.0], [3.0, 1.0]]).log()).prior
     tensor([0.7500, 0.2500], dtype=torch.float64)

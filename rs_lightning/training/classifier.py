@@ -44,6 +44,7 @@ class Classifier(LightningModule):
             is given that and steps with each batch; any other steps with each epoch.
         lr: The learning rate, if not the optimizer's own.
         loss: In place of cross-entropy, `loss(logits, target)` of the head's output: a mean over the batch.
+        label_smoothing, ignore_index: As in `cross_entropy`.
         confusion: False leaves the K × K matrix out of `scores`.
 
     >>> from rs_lightning import ResponsibleHead

@@ -49,6 +49,17 @@ class Drifting(heads.Head):
         return logits
 
 
+class Leaning(heads.Head):
+    """Learns a bias outside its state."""
+
+    bias = 0
+
+    def forward(self, logits, *, mask=None, target=None):
+        if self.training and logits.requires_grad:
+            self.bias = torch.arange(self.num_classes)
+        return logits + self.prior.log() + self.bias
+
+
 class Restless(nn.Linear):
     """Is saved whole, though it writes to its inputs and keeps dropout on."""
 
@@ -66,11 +77,13 @@ class Restless(nn.Linear):
         (["backbone._target_=test_reloading.Projected", "data._target_=troubles.Own"], "Its backbone gives other"),
         (["backbone._target_=test_reloading.Growing"], "Cannot rebuild.*centre"),
         (["head._target_=test_reloading.Drifting"], "Its head gives other values"),
+        (["head._target_=test_reloading.Leaning"], "Its head gives other values"),
     ],
 )
 def test_a_model_that_loads_otherwise_is_an_error_that_keeps_the_checkpoints(overrides, cause, tmp_path):
-    with pytest.raises(SystemExit, match=f"^Error: The saved model is not the one that was tested.*{cause}"):
-        train(tmp_path, *overrides, base=["epochs=1", "trainer.max_steps=3", "plots=false"])
+    for _ in range(2):  # resuming would test a model that has lost the same, and find it equal
+        with pytest.raises(SystemExit, match=f"^Error: The saved model is not the one that was tested.*{cause}"):
+            train(tmp_path, *overrides, base=["epochs=1", "trainer.max_steps=3", "plots=false"])
     assert (tmp_path / "checkpoints/last.ckpt").exists()
     assert not (tmp_path / "result.json").exists()
     with pytest.raises(InputError, match="no saved model"):

@@ -22,6 +22,7 @@ MARKER, CONFIG, RESULT, CHECKPOINTS, ERROR = "run.json", "config.yaml", "result.
 CANDIDATES = "candidates"  # the checkpoints and logs of each network that a grouped run chooses from
 REFITS = "refits"  # the same for the networks that learn held-out rows too
 LEARNED = "learned.npz"
+REJECTED = "rejected.txt"  # why the saved model is not the tested one. The checkpoints lack the same.
 _LOCK = ".lock"
 _NAMED_BY = ("head", "C", "batch_size", "imbalance", "seed")
 
@@ -72,6 +73,8 @@ def claimed(directory: Path, config: Config, identity: Mapping[str, Any], *, wai
         if not _holds(directory, identity):
             write_json(directory / MARKER, {"format": RUN_FORMAT, "id": uuid.uuid4().hex[:12], "settings": identity})
             write_text(directory / CONFIG, yaml.safe_dump(config.plain(), sort_keys=False, allow_unicode=True))
+        if (directory / REJECTED).exists():
+            raise InputError((directory / REJECTED).read_text(encoding="utf-8"))
         (directory / ERROR).unlink(missing_ok=True)
         for scratch in directory.glob(f"**/.*.{'[0-9a-f]' * 8}.part"):  # left by a kill
             scratch.unlink()
@@ -92,7 +95,7 @@ def _holds(directory: Path, identity: Mapping[str, Any]) -> bool:
     """Whether this same run has been here before. Raises rather than touch anyone else's files."""
     remedy = "Set another hydra.run.dir, or remove that directory."
     if not (directory / MARKER).exists():
-        for name in (RESULT, CONFIG, ERROR, CHECKPOINTS, CANDIDATES, REFITS, LEARNED, "model", "plots"):
+        for name in (RESULT, CONFIG, ERROR, CHECKPOINTS, CANDIDATES, REFITS, LEARNED, REJECTED, "model", "plots"):
             if (directory / name).exists():
                 raise InputError(f"{directory} already holds {name}, which this run would overwrite. {remedy}")
         return False

@@ -4,7 +4,7 @@
     python benchmarks/gpu.py --device cpu --small    # to try the script itself
 
 The long-tail recipes run if FOLDER holds cifar10.npz or cifar100.npz (x_train, y_train, x_test, y_test). Each part is
-a process with a time limit that prints as it goes, so a failure loses nothing else.
+a process with a time limit that prints as it goes, so a failure loses nothing else. Recipes may need more --seconds.
 
 `make gpu` runs this script. It installs nothing: ARGS= passes arguments, and PYTHON= names the interpreter.
 """
@@ -40,7 +40,8 @@ def missing_packages() -> list[str]:
     """Of those that the parts import. A test skips itself without an extra, which would pass unnoticed."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    wanted = [*project["dependencies"], *extras["timm"], *extras["transformers"], "pytest", "hypothesis"]
+    wanted = [*project["dependencies"], *extras["timm"], *extras["transformers"], *extras["onnx"]]
+    wanted += ["pytest", "hypothesis", "polars"]
     installed = {re.sub(r"[_.]", "-", package.name.lower()) for package in distributions()}
     return [requirement for requirement in wanted if re.split("[<>]", requirement)[0] not in installed]
 

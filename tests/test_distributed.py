@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader
 from rs_lightning import ResponsibleHead
 from rs_lightning.heads import BatchCountsHead
 from rs_lightning.numerics import ranks as summing
+from rs_lightning.training import evaluation
 
 pytestmark = pytest.mark.slow
 
@@ -132,7 +133,7 @@ def test_the_classifier_equals_one_process_and_counts_each_sample_once():
 def forced_collectives():
     """A group of one has nothing to sum, so its collectives would never run. Gives the list of their devices."""
     devices, all_reduce = [], dist.all_reduce
-    summing.has_peers = dist.is_initialized
+    summing.has_peers = evaluation.has_peers = dist.is_initialized
 
     def noted(values, *arguments, **options):
         devices.append(values.device.type)

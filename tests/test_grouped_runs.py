@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from commanding import TWO_RANKS, configured, finish, result, start
 from numpy.testing import assert_allclose
 from own_runs import train
@@ -121,14 +122,15 @@ def test_otherwise_it_is_the_empirical_run(kind, count, said, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("kind", "weighted"), [("mix", False), ("level", True)])
-def test_the_estimator_takes_its_groups_from_a_column(kind, weighted, tmp_path):
+def test_the_estimator_takes_its_groups_from_a_column(kind, weighted, tmp_path, device):
     table, new = (days(kind, seed=seed).rename(columns={"day": "${day}"}) for seed in (0, 1))
     labels, truth = table.pop("label"), new.pop("label")
-    weights = np.arange(len(table)) % 2 + 1 if weighted else None
+    weights, stream = np.arange(len(table)) % 2 + 1 if weighted else None, torch.get_rng_state()
     plain, grouped = (
-        TableClassifier(head, group="${day}", hidden=[16], epochs=5).fit(table, labels, weights)
+        TableClassifier(head, group="${day}", hidden=[16], epochs=5, device=device).fit(table, labels, weights)
         for head in ("empirical", "grouped")
     )
+    assert torch.equal(torch.get_rng_state(), stream)
     assert grouped.score(new, truth) > plain.score(new, truth) + 0.05
     grouped.save(tmp_path)
     assert_allclose(Predictor.load(tmp_path).predict_proba(new), grouped.predict_proba(new), atol=1e-5)

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from fitting import classifier, loader, trainer
 from numpy.testing import assert_allclose, assert_array_equal
 from second_device import DEVICE, simulated
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from rs_lightning import Predictor, TableClassifier
@@ -39,6 +40,44 @@ def test_fits_and_loads_in_threads_keep_their_seed_and_the_hosts_stream(alone, t
         for found in pool.map(lambda model: model.predict_proba(X), models):
             assert_allclose(found, alone, atol=1e-6)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_host_that_draws_meanwhile_keeps_its_stream_and_changes_no_fit(alone, tmp_path, monkeypatch):
+    draws, fill = [], torch.nn.init.kaiming_uniform_
+
+    def host_draws(*_):
+        draws.append(host.submit(torch.rand, 1).result())
+
+    monkeypatch.setattr(torch.nn.init, "kaiming_uniform_", lambda *args, **named: (host_draws(), fill(*args, **named)))
+    torch.manual_seed(5)
+    with ThreadPoolExecutor(1) as host, register_optimizer_step_post_hook(host_draws):
+        fitted().save(tmp_path)
+        assert_allclose(Predictor.load(tmp_path).predict_proba(X), alone, atol=1e-6)
+        host_draws()
+    torch.manual_seed(5)
+    assert len(draws) > 5
+    assert draws == [torch.rand(1) for _ in draws]
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, SystemExit])
+def test_the_host_gets_the_interruption_that_it_raised(stop):
+    def interrupt(*_):
+        raise stop
+
+    with register_optimizer_step_post_hook(interrupt), pytest.raises(stop):
+        fitted()
+
+
+def test_the_hosts_modes_are_borne_or_named(alone):
+    with torch.inference_mode():
+        model = fitted()
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_allclose(model.predict_proba(X), alone, atol=1e-6)
+        with pytest.raises(ValueError, match="set_default_dtype"):
+            fitted()
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_a_fit_on_one_rank_of_the_hosts_job_joins_no_collective(alone, monkeypatch):

@@ -8,9 +8,11 @@ from commanding import configured, train
 from torch import nn
 from torch.testing import assert_close
 
-from rs_lightning import Predictor
+from rs_lightning import Predictor, SoftmaxHead
 from rs_lightning.errors import InputError
+from rs_lightning.numerics.tensors import exact_kernels
 from rs_lightning.run.trainer import make_trainer
+from rs_lightning.training.loss import mean_loss
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +26,7 @@ def layer_sync():
 def test_synchronised_layers_of_timm_keep_their_activation():
     timm = pytest.importorskip("timm")
     plain, images, sync = timm.create_model("test_efficientnet"), torch.randn(4, 3, 32, 32), layer_sync()
-    synced = sync.apply(deepcopy(plain))
+    synced = sync.apply(sync.apply(deepcopy(plain)))  # as for a frozen body that two networks share
     assert not any(isinstance(layer, nn.BatchNorm2d) for layer in synced.modules())
     assert_close(synced(images), plain(images))
     assert_close(sync.revert(synced).eval()(images), plain.eval()(images))
@@ -74,6 +76,28 @@ def test_a_backbone_may_set_cudnns_flags(tmp_path, device):
     predictor = Predictor.load(tmp_path, trust_code=True, device=device)
     assert predictor.predict_proba(torch.zeros(1, 2)).shape == (1, len(outcome["classes"]))
     assert (torch.backends.cudnn.allow_tf32, torch.backends.cudnn.fp32_precision) == (True, "none")
+
+
+def test_a_programs_own_matmul_precision_can_be_read_meanwhile_and_comes_back():
+    torch.set_float32_matmul_precision("high")
+    try:
+        with exact_kernels():
+            assert not torch.backends.cuda.matmul.allow_tf32
+        assert (torch.get_float32_matmul_precision(), torch.backends.cuda.matmul.allow_tf32) == ("high", True)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        torch.backends.cuda.matmul.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
+
+
+def test_the_loss_over_pixels_has_deterministic_kernels(device):
+    logits, target = torch.randn(2, 3, 4, 4, device=device, requires_grad=True), torch.randint(3, (2, 4, 4))
+    torch.use_deterministic_algorithms(True)
+    try:
+        loss = mean_loss(SoftmaxHead(3), logits, target.to(device), target.to(device) >= 0, smoothing=0)
+        loss.backward()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert_close(loss.cpu(), nn.functional.cross_entropy(logits.cpu(), target))
 
 
 class Scattering(nn.Linear):

@@ -12,7 +12,7 @@ from rs_lightning.backbones.sealing import hub_offline, sealed
 from rs_lightning.backbones.sizes import Budget
 from rs_lightning.config.targets import TRUST_REMEDY, build, locate, parameters
 from rs_lightning.errors import InputError
-from rs_lightning.numerics.random_stream import borrowed_stream
+from rs_lightning.numerics.random_stream import StartingWeights
 
 # A pretrained network is built whole before its other parts, such as a decoder, are dropped.
 _TIMES_STORED, _SPARE_NUMBERS, _SPARE_TENSORS = 4, 2**24, 1000
@@ -25,7 +25,7 @@ def rebuild(config: Any, state: Mapping[str, Tensor], *, trusted: bool) -> nn.Mo
     Unless it is trusted, the config can name only our classes, and cannot make them fetch or read anything, or
     allocate much more than `state` holds.
     """
-    with borrowed_stream():  # for starting weights, which the stored ones replace
+    with StartingWeights():  # which the stored ones replace
         module = build(config) if trusted else _guarded(config, state)
     if not isinstance(module, nn.Module):
         raise InputError("This model's description does not give a torch.nn.Module. Restore it from a copy.")

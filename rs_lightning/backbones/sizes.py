@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 from rs_lightning.config.targets import build, is_ours
 from rs_lightning.errors import InputError
+from rs_lightning.numerics.random_stream import StartingWeights
 
 MOST_WEIGHTS = 1_000_000_000
 MOST_TENSORS = 5_000
@@ -56,5 +57,5 @@ def check_network_size(config: Mapping[str, Any]) -> None:
         f"The backbone's sizes must be whole numbers that give at most {MOST_WEIGHTS:,} weights, in {MOST_TENSORS:,} "
         "tensors. Make its layers narrower or fewer, or its inputs smaller."
     )
-    with torch.random.fork_rng([]), torch.device("meta"), Budget(MOST_WEIGHTS, MOST_TENSORS, message):
+    with StartingWeights(), torch.device("meta"), Budget(MOST_WEIGHTS, MOST_TENSORS, message):
         build(config)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rs_lightning.backbones.bins import bin_edges
 from rs_lightning.backbones.starting import TrainingRows
 from rs_lightning.errors import InputError
+from rs_lightning.numerics.random_stream import drawn_like
 
 _BINS, _EMBEDDING, _EMBEDDING_SCALE = 16, 4, 1.5
 _SOFT_LIMIT = 3.0  # standard deviations
@@ -83,6 +84,8 @@ class Tabular(nn.Module):
         super().__init__()
         if not isinstance(hidden, Sequence) or not all(isinstance(width, int) and width > 0 for width in hidden):
             raise InputError(f"backbone.hidden must be a list of layer widths such as [128,128], got {hidden!r}.")
+        if not (isinstance(dropout, int | float) and 0 <= dropout < 1):
+            raise InputError(f"backbone.dropout must be from 0 to below 1, got {dropout!r}.")
         self.rare, inputs = rare, math.prod(input_shape) - (rare or 0)
         self.numbers = inputs if numbers is None else numbers
         self.members = member_count(members, num_classes)
@@ -97,7 +100,7 @@ class Tabular(nn.Module):
             for before, after in pairwise(widths)
         )
         self.biases = nn.ParameterList(torch.zeros(self.members, width, 1) for width in hidden)
-        self.dropout = nn.Dropout(dropout)
+        self.kept = 1 - dropout
         effects = min(num_classes, _MOST_EFFECTS) if rare is not None else 0
         self.last = _LastLayers(self.members, widths[-1] + effects, num_classes)
         if rare is not None:
@@ -164,14 +167,14 @@ class Tabular(nn.Module):
         hidden = values * (1 + (values / _SOFT_LIMIT).square()).rsqrt() * gates
         if self.numbers:
             in_use = (self.edges.diff() > 0).sum(1).clamp_min(1)[:, None, None]
-            embedding = self.embedding[:, members].flatten(1, 2) * (_EMBEDDING_SCALE / in_use.sqrt())
+            embedding = self.embedding[:, members].flatten(1, 2) * (_EMBEDDING_SCALE / in_use.float().sqrt())
             embedded = embedding @ (self._filled(values[: self.numbers]) - self.centres)
             embedded = embedded.unflatten(1, (len(gates), _EMBEDDING)).transpose(0, 1)
             hidden = torch.cat([(embedded * gates[:, : self.numbers, None]).flatten(1, 2), hidden], 1)
         for weight, bias in zip(self.weights, self.biases, strict=True):
             hidden = torch.baddbmm(bias[members], weight[members], hidden).relu_()
-            if self.training:  # one mask for all members, since drawing it is the costly part
-                hidden = hidden * self.dropout(torch.ones_like(hidden[0]))
+            if self.training and self.kept < 1:  # one mask for all members, since drawing it is the costly part
+                hidden = hidden * drawn_like(hidden[0], Tensor.bernoulli_, self.kept).div_(self.kept)
         return hidden
 
     def _filled(self, numbers: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from rs_lightning.data.encoders import Encoder, TableEncoder
 from rs_lightning.data.groups import NO_GROUP
 from rs_lightning.data.source import Data, Split
+from rs_lightning.numerics.random_stream import drawn_like
 
 
 class GroupSums:
@@ -89,7 +90,7 @@ def _moved(batch: Tensor, spread: Tensor) -> Tensor:
     Otherwise the means name the group, and the network learns each training group by heart.
     """
     width, batch = len(spread), batch.clone()
-    noise = torch.randn_like(batch[:, :width]) * spread.to(batch.device)
+    noise = drawn_like(batch[:, :width], Tensor.normal_) * spread.to(batch.device)
     batch[:, :width] += noise
     batch[:, -width:] += noise
     return batch

@@ -89,6 +89,12 @@ def _make_exact(undoing: ExitStack) -> None:
         wanted += [(cudnn, "allow_tf32", False)] * cudnn.allow_tf32
         inherited = cudnn.fp32_precision == backends.fp32_precision
         undoing.callback(setattr, cudnn, "fp32_precision", "none" if inherited else cudnn.fp32_precision)
+    # The same holds for the older switch of matrix products, which `set_float32_matmul_precision` sets.
+    with suppress(RuntimeError):
+        if (precision := torch.get_float32_matmul_precision()) != "highest":
+            undoing.callback(setattr, backends.mkldnn.matmul, "fp32_precision", backends.mkldnn.matmul.fp32_precision)
+            undoing.callback(torch.set_float32_matmul_precision, precision)
+            torch.set_float32_matmul_precision("highest")
     # Parents first: a precision that is only inherited then needs no change, and stays inherited afterwards.
     wanted += [(part, "fp32_precision", "ieee") for part in (backends, cudnn, cudnn.conv, backends.cuda.matmul)]
     for part, name, value in wanted:

@@ -1,10 +1,8 @@
 """A saved model under one class mix as an ONNX graph, from `inputs` to `probabilities` and perhaps a decision."""
 
 import json
-import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +25,8 @@ _TOLERANCE = 2e-3
 class _Graph(nn.Module):
     def __init__(self, inference: Inference, policy: Policy) -> None:
         super().__init__()
-        self.backbone, self.encoder, self.decider = inference.model.backbone, inference.model.encoder, policy.decider
+        self.backbone = deepcopy(inference.model.backbone)  # other threads may be predicting on its device
+        self.encoder, self.decider = inference.model.encoder, policy.decider
         self.adapted, self.as_trained = (inference.rule(prior).folded() for prior in (policy.priors[0], "trained"))
         self.decides = bool(self.decider.goal.kind or self.decider.goal.costs)
 
@@ -49,7 +48,7 @@ def export_onnx(inference: Inference, path: Path, policy: Policy) -> None:
     model = inference.model
     graph = _Graph(inference, policy).cpu().eval()
     try:
-        with _quiet():
+        with warnings.catch_warnings(action="ignore"):  # of its own workings. The check below is what counts.
             program: Any = torch.onnx.export(
                 graph,
                 (_examples(model, 3),),
@@ -80,24 +79,9 @@ def export_onnx(inference: Inference, path: Path, policy: Policy) -> None:
     except Exception as error:  # The exporter and the runtime have no error type in common.
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise InputError(f"This model cannot be exported to ONNX: {reason}. Use Predictor instead.") from error
-    finally:
-        model.backbone.to(inference.device)
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
 
 def _examples(model: SavedModel, count: int) -> Tensor:
     return model.encoder.export_examples(count, torch.Generator().manual_seed(count))
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter reports at length on its own workings. The check against onnxruntime is what counts."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)

@@ -11,10 +11,12 @@ from typing import Any
 import torch
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from rs_lightning.numerics.random_stream import borrowed_stream
+from rs_lightning.errors import InputError
+from rs_lightning.numerics.random_stream import own_stream
 from rs_lightning.numerics.ranks import apart_from_ranks
 
 _TALKATIVE = ("pytorch.utilities.rank_zero", "fabric.utilities.rank_zero", "pytorch.accelerators.cuda")
+_one_guest = threading.RLock()  # since Python keeps one list of warning filters for all threads
 
 
 def guest_settings(device: torch.device) -> dict[str, Any]:
@@ -28,15 +30,18 @@ def guest_settings(device: torch.device) -> dict[str, Any]:
 
 @contextmanager
 def as_a_guest(device: torch.device) -> Iterator[None]:
-    """The run is silent, joins no other process, and gives the random streams back. Ctrl-C is a KeyboardInterrupt."""
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)  # seeding torch seeds them all
+    """The run is silent, joins no other process, and has its own random stream. Ctrl-C is a KeyboardInterrupt."""
+    if torch.get_default_dtype() != torch.float32:  # it is the whole process's, so not ours to change
+        raise InputError("Fitting needs float32 as torch's default. Call torch.set_default_dtype(torch.float32) first.")
     # Lightning makes its GPU the current one, and leaves it so.
     current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
-    try:
-        with borrowed_stream(gpus), apart_from_ranks(), current, _quiet_lightning():
+    try:  # inference_mode resets what apart_from_ranks sets, so it comes first
+        with _one_guest, own_stream(), torch.inference_mode(False), apart_from_ranks(), current, _quiet_lightning():
             yield
-    except SystemExit:
-        raise KeyboardInterrupt from None
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from rs_lightning.config.settings import Config
 from rs_lightning.config.targets import build, completed
 from rs_lightning.data.source import Data
 from rs_lightning.errors import InputError
+from rs_lightning.numerics.random_stream import seeded
 from rs_lightning.prediction.saved_model import SavedModel
 from rs_lightning.run.values import Examples, Pretrained, Start
 from rs_lightning.training.batch_forms import without_groups
@@ -27,11 +28,11 @@ def build_model(config: Config, start: Start, data: Examples) -> SavedModel:
     counts = data.counts["train"]
     if config.confusion == "dense":
         _check_confusion(len(counts))
-    torch.manual_seed(config.seed)  # every head starts from the same weights
-    if start.pretrained:
-        backbone, backbone_config = _with_last_layer(config, start, start.pretrained, data)
-    else:
-        backbone, backbone_config = _new_backbone(config, data)
+    with seeded(config.seed):  # every head starts from the same weights
+        if start.pretrained:
+            backbone, backbone_config = _with_last_layer(config, start, start.pretrained, data)
+        else:
+            backbone, backbone_config = _new_backbone(config, data)
     if _checked_logits(backbone, data.sample, len(counts)).ndim > 2 and config.test_mixes:
         raise InputError("test_mixes draws examples by their class, and these have several labels each. Leave it out.")
     prior = data.drawn or counts

@@ -11,6 +11,7 @@ from rs_lightning.backbones.tabular import Tabular
 from rs_lightning.data.batches import Weighted
 from rs_lightning.data.group_batches import Grouped
 from rs_lightning.metrics import counted_samples
+from rs_lightning.numerics.random_stream import drawn_like
 from rs_lightning.training.batch_forms import labelled
 from rs_lightning.training.classifier import Classifier
 from rs_lightning.training.loss import mean_loss
@@ -48,7 +49,8 @@ class EnsembleClassifier(Classifier):
         members = torch.arange(count, device=device)[:, None]
         # The head counts a row once, by a member that trains on it. Several copies would look like a shifted batch.
         counted = members == (held_by[0] + 1 if held_by else torch.arange(len(target), device=device)) % count
-        counted &= torch.rand(len(target), device=device) * self.repeats[target.clamp(min=0)] < 1
+        repeats = self.repeats[target.clamp(min=0)].float()
+        counted &= drawn_like(repeats, Tensor.uniform_) * repeats < 1
         target = target.expand(count, -1)
         target = (target.masked_fill(members == held_by[0], self.ignore_index) if held_by else target).flatten()
         logits = self.backbone.each(inputs).flatten(0, 1).float()

@@ -1,1 +1,1 @@
-"""Bringing what an earlier release stored into today's form. No other code knows of an earlier format."""
+"""Bringing what an earlier release stored into today's form."""

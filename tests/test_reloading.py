@@ -23,6 +23,14 @@ class Projected(nn.Module):
         return self.last(self.first(x) @ self.projection)
 
 
+class Seeded(Projected):
+    """Draws the same one each time."""
+
+    def __init__(self, num_classes):
+        torch.manual_seed(7)
+        super().__init__(num_classes)
+
+
 class Growing(nn.Linear):
     """Gains a buffer that a new one has no place for."""
 
@@ -102,5 +110,6 @@ def test_the_body_of_a_frozen_backbone_is_compared_too(tmp_path, monkeypatch):
         train(tmp_path / "second", "epochs=1", "backbone=retrained", f"backbone.run={tmp_path / 'first'}")
 
 
-def test_chance_and_writing_to_inputs_are_no_mismatch(tmp_path):
-    assert train(tmp_path, "epochs=1", "backbone._target_=test_reloading.Restless")["tested_epoch"] == 1
+@pytest.mark.parametrize("kind", ["Restless", "Seeded"])
+def test_chance_and_writing_to_inputs_are_no_mismatch(kind, tmp_path):
+    assert train(tmp_path, "epochs=1", f"backbone._target_=test_reloading.{kind}")["tested_epoch"] == 1

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from rs_lightning.backbones.sealing import hub_offline, sealed
@@ -25,7 +26,8 @@ def rebuild(config: Any, state: Mapping[str, Tensor], *, trusted: bool) -> nn.Mo
     Unless it is trusted, the config can name only our classes, and cannot make them fetch or read anything, or
     allocate much more than `state` holds.
     """
-    with StartingWeights():  # which the stored ones replace
+    # The stored weights replace what it draws. A user's own code may seed torch, to draw the same as in training.
+    with torch.random.fork_rng([]) if trusted else StartingWeights():
         module = build(config) if trusted else _guarded(config, state)
     if not isinstance(module, nn.Module):
         raise InputError("This model's description does not give a torch.nn.Module. Restore it from a copy.")

@@ -60,6 +60,13 @@ def test_oversampled_rows_stay_in_one_split_and_fold(tmp_path, stream, shape, ba
     assert examples.notes[0].startswith("285 row(s) are copies")
 
 
+def test_copies_elsewhere_cost_a_class_of_two_no_training_row(tmp_path, stream):
+    rows = np.concatenate([np.arange(300), np.arange(20)])
+    examples = arrays(tmp_path, stream.normal(size=(300, 30))[rows], np.where(rows < 298, rows % 2, 2))
+    assert together(examples, rows)
+    assert [examples.counts[split][2] for split in ("train", "val", "test")] == [2, 0, 0]
+
+
 def test_oversampled_rows_of_a_few_discrete_columns_are_copies(tmp_path, stream):
     rows = np.concatenate([np.arange(1000), np.arange(950, 1000).repeat(15)])
     examples = arrays(tmp_path, stream.integers(6, size=(1000, 6))[rows], (rows >= 950) * 1)

@@ -10,6 +10,7 @@ from rs_lightning.data.source import LEFT_OUT, TEST, TRAIN, VAL, Source
 from rs_lightning.errors import InputError
 
 _NAMES = {TRAIN: "training", VAL: "validation", TEST: "test"}
+TOO_FEW_TO_SHARE = 2  # rows of a class, which then stay in training
 
 
 def by_units(source: Source, parts: np.ndarray, wanted: Mapping[int, float], stream: np.random.Generator) -> np.ndarray:
@@ -18,7 +19,11 @@ def by_units(source: Source, parts: np.ndarray, wanted: Mapping[int, float], str
     parts = parts.copy()
     pool = np.flatnonzero(parts == TRAIN)
     need_units(source.units[pool], len(wanted) + 1)
-    parts[pool] = _dealt(source, pool, wanted, stream)
+    if not source.independent:  # a run of the first two releases counts as that, and keeps its splits
+        labels, units = source.labels[pool], source.units[pool]
+        pool = pool[np.isin(units, units[np.bincount(labels)[labels] > TOO_FEW_TO_SHARE])]
+    if len(pool):
+        parts[pool] = _dealt(source, pool, wanted, stream)
     return parts
 
 

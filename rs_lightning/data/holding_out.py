@@ -6,13 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from rs_lightning.config.settings import SplitPlan
-from rs_lightning.data.boundaries import by_time, by_units, forward_fold, leave_out, need_units, one_period_each
+from rs_lightning.data.boundaries import (
+    TOO_FEW_TO_SHARE,
+    by_time,
+    by_units,
+    forward_fold,
+    leave_out,
+    need_units,
+    one_period_each,
+)
 from rs_lightning.data.dealing import deal_folds
 from rs_lightning.data.source import LEFT_OUT, TEST, TRAIN, VAL, Source
 from rs_lightning.data.units import with_named_units
 from rs_lightning.errors import InputError, suggestion
 
-_TOO_FEW_TO_SHARE = 2
 _MOST_CLASSES = 100_000
 _MOST_HELD_OUT = 0.95  # of the rows that are new to an earlier model
 
@@ -104,7 +111,7 @@ def _by_rows(source: Source, parts: np.ndarray, wanted: Mapping[int, float], str
     """Stratify by hand: scikit-learn refuses a class of one, and can leave a small class out of a split."""
     parts = parts.copy()
     for members in source.by_class(parts == TRAIN):
-        if len(members) <= _TOO_FEW_TO_SHARE:
+        if len(members) <= TOO_FEW_TO_SHARE:
             continue
         rest = stream.permutation(members)
         for part, fraction in wanted.items():

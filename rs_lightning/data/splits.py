@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rs_lightning.config.settings import SplitPlan
+from rs_lightning.data.boundaries import TOO_FEW_TO_SHARE
 from rs_lightning.data.encoders.base import Encoder
 from rs_lightning.data.profiles import most_that_fit, relative_sizes, summing_to
 from rs_lightning.data.source import TEST, TRAIN, VAL, Data, Source, Split
@@ -71,7 +72,7 @@ def _split(source: Source, encoder: Encoder, rows: np.ndarray) -> Split:
 
 def _warn_of_unvalidated(classes: list[str], counts: list[np.ndarray]) -> None:
     """A run itself names the classes that training or the test lacks."""
-    if (missing := np.flatnonzero((counts[VAL] == 0) & (counts[TRAIN] > 0))).size:
+    if (missing := np.flatnonzero((counts[VAL] == 0) & (counts[TRAIN] > TOO_FEW_TO_SHARE))).size:
         listed = ", ".join(repr(classes[k]) for k in missing[:8]) + ", ..." * (len(missing) > 8)
         warnings.warn(
             f"The validation split has no example of {len(missing):,} class(es), so the checkpoint and the "

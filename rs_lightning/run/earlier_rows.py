@@ -82,7 +82,8 @@ class EarlierRows:
                 return None
             with warnings.catch_warnings(action="ignore"):
                 source = replace(build(arguments), fit_encoder=source.fit_encoder)
-        source, backbone = prepared(replace(source, groups=None), config.data), config.backbone.plain()
+        source = prepared(replace(source, groups=None, independent=True), config.data)
+        backbone = config.backbone.plain()
         members = backbone.get("members") if str(backbone.get("_target_")).endswith(".Tabular") else 1
         _, data, _ = split(source, config, member_count(members, len(source.classes)))
         return Learned.of(data.train, row_keys(data.train.inputs, data.encoder), before)

@@ -63,8 +63,8 @@ def _check_equal(part: str, loaded: Any, tested: Any) -> None:
 def _logits(model: SavedModel, sample: Any, device: torch.device) -> Tensor:
     pieces, _ = without_groups(deepcopy(sample), model.backbone)  # a copy, since a backbone may write to its inputs
     inputs = move_data_to_device(model.in_average_group(pieces[0]), device)
-    torch.manual_seed(0)  # and may draw at random in eval mode too
-    with exact_kernels():
+    with torch.random.fork_rng([]), exact_kernels():
+        torch.manual_seed(0)  # and may draw at random in eval mode too
         return backbone_logits(model.backbone.to(device).eval(), inputs).cpu()
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from rs_lightning import Predictor, TableClassifier
+from rs_lightning.backbones.rebuilding import rebuild
 from rs_lightning.numerics.tensors import exact_kernels
 from rs_lightning.prediction.last_features import recorded_features
 from rs_lightning.run.guest import as_a_guest, guest_settings
@@ -40,6 +42,19 @@ def test_fits_and_loads_in_threads_keep_their_seed_and_the_hosts_stream(alone, t
         for found in pool.map(lambda model: model.predict_proba(X), models):
             assert_allclose(found, alone, atol=1e-6)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def seeded_layer():
+    torch.manual_seed(7)
+    time.sleep(0.05)  # for another thread to get in between
+    return torch.nn.Linear(2, 2)
+
+
+def test_trusted_code_that_seeds_torch_draws_the_same_in_threads():
+    with ThreadPoolExecutor(3) as pool:
+        layers = list(pool.map(lambda _: rebuild({"_target_": f"{__name__}.seeded_layer"}, {}, trusted=True), range(3)))
+    expected = seeded_layer().weight
+    assert [torch.equal(layer.weight, expected) for layer in layers] == [True] * 3
 
 
 def test_a_host_that_draws_meanwhile_keeps_its_stream_and_changes_no_fit(alone, tmp_path, monkeypatch):

@@ -33,6 +33,11 @@ def test_synchronised_layers_of_timm_keep_their_activation():
     assert_close(synced.state_dict(), plain.state_dict())
 
 
+def test_a_layer_of_torchs_base_class_is_synchronised_too():
+    synced = layer_sync().apply(nn.Sequential(nn.modules.batchnorm._BatchNorm(2)))
+    assert isinstance(synced[0], nn.SyncBatchNorm)
+
+
 def test_a_layer_that_synchronising_would_change_is_refused():
     class Rectified(nn.BatchNorm1d):
         def forward(self, x):

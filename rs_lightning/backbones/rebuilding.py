@@ -1,5 +1,6 @@
 """The guard between a stored config, which a stranger may have written, and the module that it describes."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
@@ -18,6 +19,7 @@ from rs_lightning.numerics.random_stream import StartingWeights
 # A pretrained network is built whole before its other parts, such as a decoder, are dropped.
 _TIMES_STORED, _SPARE_NUMBERS, _SPARE_TENSORS = 4, 2**24, 1000
 _TOO_LARGE = f"This model's description gives sizes that its stored weights do not have. {TRUST_REMEDY}"
+_one_borrower = threading.RLock()  # of torch's random stream
 
 
 def rebuild(config: Any, state: Mapping[str, Tensor], *, trusted: bool) -> nn.Module:
@@ -26,9 +28,12 @@ def rebuild(config: Any, state: Mapping[str, Tensor], *, trusted: bool) -> nn.Mo
     Unless it is trusted, the config can name only our classes, and cannot make them fetch or read anything, or
     allocate much more than `state` holds.
     """
-    # The stored weights replace what it draws. A user's own code may seed torch, to draw the same as in training.
-    with torch.random.fork_rng([]) if trusted else StartingWeights():
-        module = build(config) if trusted else _guarded(config, state)
+    if trusted:  # a user's own code may seed torch, to draw the same as in training
+        with _one_borrower, torch.random.fork_rng([]):
+            module = build(config)
+    else:
+        with StartingWeights():  # which the stored ones replace
+            module = _guarded(config, state)
     if not isinstance(module, nn.Module):
         raise InputError("This model's description does not give a torch.nn.Module. Restore it from a copy.")
     return module

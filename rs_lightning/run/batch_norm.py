@@ -14,7 +14,8 @@ class WholeSyncBatchNorm(TorchSyncBatchNorm):
     """torch's conversion drops what a subclass adds, such as the activation inside timm's layers."""
 
     def apply(self, model: nn.Module) -> nn.Module:
-        if not any(isinstance(layer, _PLAIN) for layer in model.modules()):
+        kinds = {type(layer) for layer in model.modules()}
+        if any(issubclass(kind, nn.SyncBatchNorm) for kind in kinds) and not any(issubclass(k, _PLAIN) for k in kinds):
             return model  # as a frozen body that an earlier network of the run converted. Twice would drop the same.
         timm = sys.modules.get("timm.layers")  # a network can have its layers only once it is imported
         kept = {kind.forward for kind in _PLAIN} | ({timm.BatchNormAct2d.forward} if timm else set())
